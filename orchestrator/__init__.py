@@ -1,0 +1,1 @@
+"""Where and when work runs: the only importer of Ray and MLflow."""

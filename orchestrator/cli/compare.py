@@ -1,0 +1,5 @@
+"""`cxr compare` and `cxr evaluate`."""
+
+import typer
+
+app = typer.Typer()

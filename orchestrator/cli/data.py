@@ -1,0 +1,5 @@
+"""`cxr init`, `cxr check` and `cxr ingest`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`cxr inspect`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,36 @@
+"""The entry point: gathers the commands, and turns errors into messages and exit codes."""
+
+import signal
+import sys
+
+import typer
+
+from orchestrator.cli import compare, data, inspect, run
+from workloads.errors import CxrError
+
+app = typer.Typer(
+    help="Train a chest X-ray classifier on hospitals' own images, and judge it at each hospital.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in run, data, inspect, compare:
+    app.add_typer(commands.app)
+
+
+@app.callback()
+def prepare() -> None:
+    from orchestrator.console import start_logging
+
+    start_logging()
+    # A scheduler's SIGTERM unwinds like Ctrl-C, so that Ray is shut down and leases are given up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def main() -> None:
+    try:
+        app()
+    except (CxrError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))

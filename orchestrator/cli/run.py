@@ -1,0 +1,5 @@
+"""`cxr demo`, `cxr run` and `cxr ui`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""What is computed. Nothing here needs Ray or MLflow."""

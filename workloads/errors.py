@@ -1,0 +1,28 @@
+"""The errors that reach a user as a message and not as a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CxrError(Exception):
+    """The job failed. The message gives the cause and the mend."""
+
+    exit_code = 1
+
+
+class InputError(CxrError):
+    """A file, row or setting is wrong. The message names it, the cause and the mend."""
+
+    exit_code = 2
+
+
+class Diverged(CxrError):
+    """The loss stopped being a number. The same settings would do it again, so it is never retried."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or lists them all when none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    if nearest := get_close_matches(word.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(by_folded.values())}."

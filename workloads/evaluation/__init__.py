@@ -1,0 +1,1 @@
+"""Metrics with their uncertainty, calibration, localisation and paired tests."""

@@ -1,0 +1,44 @@
+"""How a stage of training went, epoch by epoch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Validation:
+    """One centre's validation split after one epoch."""
+
+    loss: float
+    accuracy: float  # of all known labels, at probability 0.5
+    auc: dict[str, float]  # by finding; one without both positives and negatives is left out
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int  # from 1
+    loss: float  # mean training loss
+    learning_rate: float
+    images: int  # trained on in this epoch, by all workers
+    seconds: float  # wall time of the training steps
+    validation_seconds: float
+    data_wait: float  # the share of `seconds` spent waiting for data
+    workers: int
+    validation: dict[str, Validation]  # by centre
+    score: float | None  # what the best epoch is chosen by; higher is better
+
+
+@dataclass(frozen=True)
+class History:
+    stage: str  # "patch" or "whole"
+    device: str  # such as "NVIDIA H100, bf16"
+    epochs: tuple[Epoch, ...] = ()
+    best_epoch: int | None = None  # the number of the epoch whose weights were kept
+
+    @staticmethod
+    def parse(saved: dict[str, Any]) -> "History":
+        """The reverse of `dataclasses.asdict`."""
+        epochs = (
+            Epoch(**epoch | {"validation": {c: Validation(**v) for c, v in epoch["validation"].items()}})
+            for epoch in saved["epochs"]
+        )
+        return History(**saved | {"epochs": tuple(epochs)})

@@ -1,0 +1,37 @@
+"""What a network said of a list of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from io import BytesIO
+
+import numpy as np
+
+from workloads.storage import Location
+
+
+@dataclass(frozen=True)
+class Scores:
+    image_ids: np.ndarray  # images, text
+    logits: np.ndarray  # images x findings, float32, before calibration
+    maps: np.ndarray  # images x findings x side x side, float16 logits; the cells tile the whole image
+    embeddings: np.ndarray  # images x channels, float16
+
+    @staticmethod
+    def join(parts: Sequence["Scores"]) -> "Scores":
+        return Scores(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])})
+
+    def of(self, image_ids: Sequence[str]) -> "Scores":
+        """The rows of these images, in this order."""
+        row = {image_id: i for i, image_id in enumerate(self.image_ids.tolist())}
+        rows = [row[image_id] for image_id in image_ids]
+        return Scores(**{name: array[rows] for name, array in vars(self).items()})
+
+    def save(self, file: Location) -> None:
+        buffer = BytesIO()
+        np.savez(buffer, **vars(self))
+        file.write_bytes(buffer.getvalue())
+
+    @staticmethod
+    def load(file: Location) -> "Scores":
+        with np.load(BytesIO(file.read_bytes()), allow_pickle=False) as arrays:
+            return Scores(**arrays)

@@ -1,0 +1,1 @@
+"""The recipe, the network, the one training loop and the saved model."""

@@ -1,0 +1,1 @@
+"""The synthetic two-hospital cohort behind the demo and the tests."""

@@ -1,0 +1,129 @@
+"""Files on a local disk or in an object store, behind one small type."""
+
+import json
+import os
+import shutil
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyarrow.fs import FileSystem
+
+UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file found under a folder."""
+
+    path: str  # relative to the folder, with forward slashes
+    size: int
+    modified_ns: int
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder: an absolute local path, or a URI such as s3://bucket/key."""
+
+    uri: str
+
+    @staticmethod
+    def of(place: str | Path, relative_to: Path | None = None) -> "Location":
+        """What a user's path means, when read from `relative_to` (by default the working folder)."""
+        text = str(place).removeprefix("file://")
+        if "://" in text:
+            return Location(text.rstrip("/"))
+        return Location(os.path.abspath((relative_to or Path.cwd()) / Path(text).expanduser()))  # noqa: PTH100
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri.rstrip('/')}/{name}")
+
+    def __str__(self) -> str:
+        return self.uri
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    @property
+    def path(self) -> str:
+        """The path as `filesystem` wants it."""
+        return self.uri.split("://", 1)[-1]
+
+    @property
+    def filesystem(self) -> "FileSystem":
+        return _filesystem("/" if self.is_local else "/".join(self.uri.split("/")[:3]))
+
+    def exists(self) -> bool:
+        if self.is_local:
+            return Path(self.uri).exists()
+        return bool(self.filesystem.get_file_info(self.path).type)  # FileType.NotFound is 0
+
+    def read_bytes(self) -> bytes:
+        if self.is_local:
+            return Path(self.uri).read_bytes()
+        with self.filesystem.open_input_file(self.path) as stream:
+            return stream.read()
+
+    def write_bytes(self, data: bytes) -> None:
+        """Replace the file whole: a reader, or a crash, sees the old content or the new, never a part."""
+        if not self.is_local:
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(data)
+            return
+        target = Path(self.uri)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    def write_json(self, value: object) -> None:
+        self.write_bytes(json.dumps(value, indent=1, ensure_ascii=False).encode())
+
+    def files(self) -> list[Entry]:
+        """Every file below this folder, sorted by path. A missing folder has none."""
+        from pyarrow.fs import FileSelector
+
+        found = self.filesystem.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True))
+        start = len(self.path.rstrip("/")) + 1
+        entries = (Entry(info.path[start:], info.size, info.mtime_ns) for info in found if info.is_file)
+        return sorted(entries, key=lambda entry: entry.path)
+
+    def delete(self) -> None:
+        """Remove the file, or the folder with all that it holds. A missing one is no error."""
+        with suppress(FileNotFoundError):
+            if self.filesystem.get_file_info(self.path).is_file:
+                self.filesystem.delete_file(self.path)
+            elif self.is_local:
+                shutil.rmtree(self.uri)
+            elif self.exists():
+                self.filesystem.delete_dir(self.path)
+
+
+@cache
+def _filesystem(root: str) -> "FileSystem":
+    # pyarrow takes a while to import, and commands that touch only local files should not wait for it.
+    from pyarrow.fs import FileSystem
+
+    return FileSystem.from_uri(root)[0]
