@@ -1,0 +1,103 @@
+"""Start Ray inside this command, or join a cluster.
+
+Guarantee: embedded, Ray listens on loopback only, contacts nothing, and writes nothing to the home folder.
+Stock Ray does all three, and the switches that stop it are undocumented, so they all live here.
+"""
+
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+from workloads.errors import CxrError
+
+ON_ANY_CLUSTER = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # how long a restart waits for workers that are gone
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+}
+EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: bind 127.0.0.1, and never ask a route to 8.8.8.8
+    "RAY_AUTH_MODE": "token",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_worker_niceness": "0",  # at Ray's 15, training would yield to every other process
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less to start, and nothing here is preempted
+}
+
+
+def is_embedded() -> bool:
+    return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def prepare() -> None:
+    """Set what Ray and MLflow read when imported. `orchestrator` calls this before any of its modules can."""
+    for name, value in ON_ANY_CLUSTER.items():
+        os.environ.setdefault(name, value)
+    if home := os.environ.pop("CXR_REAL_HOME", None):  # in a worker, which may need ~/.aws
+        os.environ["HOME"] = home
+    # RAY_RAYLET_PID marks a Ray worker, which has inherited its cluster's settings.
+    if is_embedded() and "RAY_RAYLET_PID" not in os.environ:
+        os.environ.update(EMBEDDED)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+
+
+def connect(*, dashboard: bool = False) -> None:
+    """Join the cluster at RAY_ADDRESS, or else start one that ends with this process. Later calls do nothing."""
+    import ray
+
+    if ray.is_initialized():
+        return
+    if is_embedded():
+        _start(dashboard)
+        return
+    try:
+        ray.init(logging_level=logging.WARNING)
+    except ConnectionError as error:
+        raise CxrError(
+            f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']} ({error}). "
+            "Mend the address, or unset it to run on this machine."
+        ) from error
+
+
+def _start(dashboard: bool) -> None:
+    import ray
+    from ray._private import ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise CxrError("Ray would listen on every interface: import `orchestrator` before `ray`.")
+    # Ray's sockets live here, and a socket's path ends at 107 bytes, which a user's TMPDIR may not leave.
+    folder = tempfile.mkdtemp(prefix="cxr-", dir="/tmp")
+    atexit.register(_stop, folder)
+    # Ray asks the clouds' metadata addresses what it runs on unless it finds this file in the home folder.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    with patch.dict(os.environ, HOME=folder, CXR_REAL_HOME=str(Path.home())):
+        ray.init(
+            address="local",
+            num_cpus=len(os.sched_getaffinity(0)) if _is_pinned() else None,
+            include_dashboard=dashboard,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _temp_dir=folder,
+        )
+
+
+def _is_pinned() -> bool:
+    """Whether taskset or a scheduler has confined this process to some cores, which Ray does not notice."""
+    return sys.platform == "linux" and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1)
+
+
+def _stop(folder: str) -> None:
+    import ray
+
+    ray.shutdown()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,99 @@
+"""The study: everything that a job needs to know, as one typed object."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from orchestrator.study_file import Tree, merged, read_tree, with_overrides
+from workloads.cohort.centre import Centre
+from workloads.cohort.split import SplitSettings
+from workloads.errors import InputError, suggestion
+from workloads.evaluation.settings import EvaluationSettings
+from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings
+from workloads.settings import Place, Settings
+from workloads.storage import Location
+
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+# These stand beside the findings in metric keys and in the predictions' columns.
+RESERVED = ("abnormal", "macro", "all", "image_id", "patient", "centre", "split", "path", "reason")
+COLUMN_ENDINGS = ("_label", "_positive", "_x", "_y")
+
+
+class TrackingSettings(Settings):
+    uri: str | None = Field(
+        None, description="An MLflow server. By default MLFLOW_TRACKING_URI, else SQLite inside the storage."
+    )
+
+
+class Study(Settings):
+    name: Name = Field(description="Names the MLflow experiment. By default the study file's name.")
+    findings: tuple[Name, ...] = Field(min_length=1, max_length=200, description="What the model looks for.")
+    centres: dict[Name, Centre] = Field(min_length=1, max_length=500, description="The hospitals, by name.")
+    storage: Place = Field(description="A folder or URI that every node can reach. By default `runs` beside the file.")
+    tracking: TrackingSettings = TrackingSettings()
+    recipe: Literal["default", "paper"] = Field("default", description="The defaults for `model`, `train` and `loss`.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the network and the sample order, but not the split.")
+    split: SplitSettings = SplitSettings()
+    model: ModelSettings
+    train: TrainSettings
+    loss: LossSettings
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @field_validator("findings")
+    @classmethod
+    def _findings_are_distinct(cls, findings: tuple[str, ...]) -> tuple[str, ...]:
+        taken = {*RESERVED, *(f.casefold() + ending for f in findings for ending in COLUMN_ENDINGS)}
+        for finding in findings:
+            if finding.casefold() in taken:
+                raise ValueError(f"{finding!r} is listed twice, or names a column of the results. Rename it.")
+            taken.add(finding.casefold())
+        return findings
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        _require_known("train.centres", self.training_centres, self.centres)
+        _require_known("loss.class_weights", self.loss.class_weights, self.findings)
+        return self
+
+    @property
+    def training_centres(self) -> tuple[str, ...]:
+        return tuple(self.centres) if self.train.centres == "all" else self.train.centres
+
+
+def load_study(file: Path, overrides: Sequence[str] | None = None) -> Study:
+    defaults = {"name": file.stem, "storage": Location.of("runs", file.absolute().parent)}
+    tree = with_overrides(read_tree(file), overrides or ())
+    return parse_study(defaults | tree, f"{file} with its overrides" if overrides else str(file))
+
+
+def parse_study(tree: Tree, source: str) -> Study:
+    """Type `tree`, over the defaults of the recipe that it names."""
+    given = {key: value for key, value in tree.items() if value is not None}
+    recipe = RECIPES.get(str(given.get("recipe")), RECIPES["default"])
+    try:
+        return Study.model_validate(merged({"loss": {}} | recipe, given))
+    except ValidationError as error:
+        faults = dict.fromkeys(_describe(fault) for fault in error.errors()[:20])
+        raise InputError(f"{source}:\n  " + "\n  ".join(faults)) from error
+
+
+def _require_known(key: str, given: Iterable[str], known: Iterable[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise ValueError(f"{key}: the study has no {name!r}. {suggestion(name, known)}")
+
+
+def _describe(fault: Any) -> str:
+    # Pydantic adds the branch of a union that failed, such as "literal['auto']", to the path.
+    key = ".".join(str(part) for part in fault["loc"] if not re.search(r"\[|^constrained-", str(part)))
+    if fault["type"] == "value_error":
+        cause = str(fault["ctx"]["error"])
+    elif fault["type"] == "missing":
+        cause = "is required. Add it."
+    else:
+        cause = f"{fault['msg'].removeprefix('Input ')}, not {fault['input']!r:.60}."
+    return f"{key}: {cause}" if key else cause
