@@ -1,0 +1,157 @@
+"""A published cohort: an index of cases, pointing into the storage's shared picture shards.
+
+The manifest is written last, and a cohort is never changed afterwards.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from workloads.cohort import shard
+from workloads.cohort.cache import cached
+from workloads.cohort.case import Case, Lesion
+from workloads.errors import CxrError, InputError
+from workloads.fingerprint import fingerprint
+from workloads.storage import Location
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+
+_LESION = pa.struct(
+    {"finding": pa.string()}
+    | dict.fromkeys(("left", "top", "right", "bottom", "size_mm"), pa.float64())
+    | {"outline": pa.binary()}
+)
+_SCHEMA = pa.schema(
+    dict.fromkeys(("image_id", "patient", "centre", "split", "vendor", "view", "sex", "shard"), pa.string())
+    | dict.fromkeys(("rows", "columns", "age", "row_group"), pa.int32())
+    | {"labels": pa.list_(pa.bool_()), "lesions": pa.list_(_LESION), "burned_in": pa.bool_()}
+)
+_CASE_FIELDS = [each.name for each in fields(Case)]
+
+
+class Address(NamedTuple):
+    """Where a picture is stored."""
+
+    shard: str  # relative to the storage
+    row_group: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    location: Location
+    fingerprint: str  # of all that training depends on; the same in any storage
+    findings: tuple[str, ...]
+    centres: tuple[str, ...]
+    image_size: int
+    synthetic: tuple[str, ...]  # the centres whose images are made up
+    summary: dict[str, Any] = field(repr=False)
+    cases: tuple[Case, ...] = field(repr=False)  # sorted by image_id
+    addresses: Mapping[str, Address] = field(repr=False)  # by image_id
+
+    @staticmethod
+    def draft(
+        storage: Location,
+        cases: Iterable[Case],
+        addresses: Mapping[str, Address],
+        *,
+        findings: Sequence[str],
+        centres: Sequence[str],
+        image_size: int,
+        synthetic: Sequence[str] = (),
+        summary: dict[str, Any] | None = None,
+    ) -> "Cohort":
+        """A cohort that can be read at once, and opened by others after `publish`."""
+        cases = tuple(sorted(cases, key=lambda case: case.image_id))
+        content = fingerprint(FORMAT_VERSION, findings, centres, image_size, synthetic, _portable(cases))
+        # The same cases can come with another summary or from other shards, and nothing is overwritten.
+        edition = fingerprint(summary, [(case.patient, addresses[case.image_id]) for case in cases])
+        return Cohort(
+            location=storage / "cohorts" / f"{content}-{edition[:8]}",
+            fingerprint=content,
+            findings=tuple(findings),
+            centres=tuple(centres),
+            image_size=image_size,
+            synthetic=tuple(synthetic),
+            summary=summary or {},
+            cases=cases,
+            addresses=addresses,
+        )
+
+    @staticmethod
+    def open(location: Location) -> "Cohort":
+        try:
+            manifest = (location / MANIFEST).read_json()
+        except FileNotFoundError:
+            raise InputError(f"{location} holds no cohort. `cxr ingest` makes one.") from None
+        if (version := manifest.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(
+                f"The cohort at {location} has format {version}, and this cxr reads up to {FORMAT_VERSION}. "
+                "Upgrade cxr-curriculum."
+            )
+        cases, addresses = _read_index(location / INDEX)
+        manifest |= {name: tuple(manifest[name]) for name in ("findings", "centres", "synthetic")}
+        return Cohort(location, cases=cases, addresses=addresses, **manifest)
+
+    @property
+    def is_published(self) -> bool:
+        return (self.location / MANIFEST).exists()
+
+    def publish(self) -> None:
+        columns = {name: [getattr(case, name) for case in self.cases] for name in _CASE_FIELDS}
+        columns["lesions"] = [[_values(lesion) for lesion in case.lesions] for case in self.cases]
+        for i, name in enumerate(Address._fields):
+            columns[name] = [self.addresses[case.image_id][i] for case in self.cases]
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table(columns, _SCHEMA), sink, compression="zstd")
+        (self.location / INDEX).write_bytes(sink.getvalue())
+        described = ("fingerprint", "findings", "centres", "image_size", "synthetic", "summary")
+        manifest = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in described}
+        (self.location / MANIFEST).write_json(manifest)
+
+    def pixels(self, case: Case) -> np.ndarray:
+        """The picture as image_size x image_size uint16, bone bright. Safe to call from many threads."""
+        path, row_group = self.addresses[case.image_id]
+        file = self.location.parent.parent / path
+        read = partial(shard.read_cell, file, row_group)
+        try:
+            cell = read() if file.is_local else cached(f"{file}#{row_group}", read)
+        except (OSError, pa.ArrowInvalid) as error:
+            raise CxrError(
+                f"Cannot read a picture from {file}: {error}. "
+                "If that file is damaged, delete it and ingest again."
+            ) from error
+        return shard.decode(cell, self.image_size)
+
+
+def _values(lesion: Lesion) -> tuple[Any, ...]:
+    return tuple(getattr(lesion, name) for name in _LESION.names)
+
+
+def _portable(cases: Sequence[Case]) -> list[list[Any]]:
+    """The cases as JSON, with patients numbered in place of pseudonyms, which differ between storages."""
+    numbers: dict[str, int] = {}
+    plain = [name for name in _CASE_FIELDS if name not in ("patient", "lesions")]
+    return [
+        [
+            numbers.setdefault(case.patient, len(numbers)),
+            [(*_values(lesion)[:-1], (lesion.outline or b"").hex()) for lesion in case.lesions],
+            *(getattr(case, name) for name in plain),
+        ]
+        for case in cases
+    ]
+
+
+def _read_index(file: Location) -> tuple[tuple[Case, ...], dict[str, Address]]:
+    columns = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False).to_pydict()
+    columns["labels"] = map(tuple, columns["labels"])
+    columns["lesions"] = (tuple(Lesion(**lesion) for lesion in lesions) for lesions in columns["lesions"])
+    cases = tuple(map(Case, *(columns[name] for name in _CASE_FIELDS)))
+    addresses = map(Address, columns["shard"], columns["row_group"])
+    return cases, dict(zip(columns["image_id"], addresses, strict=True))
