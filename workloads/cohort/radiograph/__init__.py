@@ -1,0 +1,33 @@
+"""A file's bytes in; a frontal chest radiograph with bone bright, or a verdict with its reason, out."""
+
+from workloads.cohort.radiograph.header import Header
+from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
+from workloads.cohort.radiograph.read import READER_VERSION, Radiograph, read_radiograph
+from workloads.cohort.radiograph.resampling import resize
+from workloads.cohort.radiograph.tones import Polarity
+from workloads.cohort.radiograph.verdicts import (
+    COPY,
+    CRASHED,
+    FILE_TOO_LARGE,
+    NO_PATIENT,
+    Quarantined,
+    Rejected,
+    Skipped,
+)
+
+__all__ = [
+    "COPY",
+    "CRASHED",
+    "FILE_TOO_LARGE",
+    "MAX_FILE_BYTES",
+    "NO_PATIENT",
+    "READER_VERSION",
+    "Header",
+    "Polarity",
+    "Quarantined",
+    "Radiograph",
+    "Rejected",
+    "Skipped",
+    "read_radiograph",
+    "resize",
+]

@@ -1,0 +1,30 @@
+"""Grey pictures that were stored as colour."""
+
+import cv2
+import numpy as np
+
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
+
+SAMPLED_SIDE = 128
+VISIBLE_TINT = 1 / 16  # of the brightest sample; JPEG's noise stays well below it
+MOST_TINTED = 0.1  # of the pixels: leaves room for coloured arrows and letters
+
+
+def to_grey(samples: np.ndarray, bits: int) -> np.ndarray:
+    """The brightness of RGB or YCbCr samples. A picture that is grey in neither is skipped.
+
+    Tags and JPEG markers often name the wrong space. The samples cannot: grey is either three equal
+    channels, or two channels that stay at their midpoint.
+    """
+    if samples.itemsize > 2:
+        raise Quarantined(verdicts.UNKNOWN_CODING)
+    stride = max(1, min(samples.shape[:2]) // SAMPLED_SIDE)
+    first, second, third = np.moveaxis(samples[::stride, ::stride].astype(np.int32), -1, 0)
+    as_rgb = np.maximum(abs(first - second), abs(third - second))
+    as_ycbcr = 2 * np.maximum(abs(second - (1 << bits - 1)), abs(third - (1 << bits - 1)))
+    is_rgb = as_rgb.sum() <= as_ycbcr.sum()
+    brightest = max(first.max(), second.max(), third.max())
+    if np.mean((as_rgb if is_rgb else as_ycbcr) > VISIBLE_TINT * brightest) > MOST_TINTED:
+        raise Skipped(verdicts.COLOUR)
+    return cv2.cvtColor(samples, cv2.COLOR_RGB2GRAY) if is_rgb else np.ascontiguousarray(samples[..., 0])

@@ -1,0 +1,130 @@
+"""The few facts that are taken from a file beside its pixels: an allow-list."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Literal
+
+from workloads.cohort.radiograph.selection import View
+from workloads.cohort.radiograph.tags import Tags
+
+Format = Literal["dicom", "png", "jpeg"]
+Sex = Literal["F", "M", "O"]
+
+OLDEST = 90  # a greater age is rare enough to identify someone
+IMPLAUSIBLE_AGE = 125  # comes from placeholders such as 999Y
+UNITS_A_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1, "": 1}
+SEXES: dict[str, Sex] = {"F": "F", "FEMALE": "F", "M": "M", "MALE": "M", "O": "O", "OTHER": "O"}
+
+# Manufacturer is free text that may name a site or a person, so only these names are ever passed on.
+VENDORS = {
+    "Agfa": "AGFA",
+    "Canon": "CANON",
+    "Carestream": "CARESTREAM",
+    "Del Medical": "DEL ?MEDICAL",
+    "Delft": "DELFT|OLDELFT",
+    "DK Medical": "DK ?MEDICAL|DONGKANG",
+    "DRGEM": "DRGEM",
+    "DRTECH": "DRTECH",
+    "Fujifilm": "FUJI",
+    "GE": r"G\.?E(MS|HC)?(?![A-Z])|GE(MEDICAL|HEALTH)|GENERAL ELECTRIC",
+    "GMM": "GMM",
+    "Hitachi": "HITACHI",
+    "Hologic": "HOLOGIC",
+    "iCRco": "ICRCO",
+    "IDC": "IMAGING DYNAMICS|IDC",
+    "iRay": "IRAY",
+    "JPI": "JPI",
+    "Kodak": "KODAK",
+    "Konica Minolta": "KONICA|MINOLTA",
+    "LG": "LG(?![A-Z])",
+    "Listem": "LISTEM",
+    "Mindray": "MINDRAY",
+    "Neusoft": "NEUSOFT",
+    "Philips": "PHILIPS",
+    "Rayence": "RAYENCE",
+    "Samsung": "SAMSUNG",
+    "Sedecal": "SEDECAL",
+    "Shimadzu": "SHIMADZU",
+    "Siemens": "SIEMENS",
+    "Swissray": "SWISSRAY",
+    "Toshiba": "TOSHIBA",
+    "United Imaging": "UNITED IMAGING|UIH",
+    "Varex": "VAREX",
+    "Varian": "VARIAN",
+    "Vieworks": "VIEWORKS",
+    "Wandong": "WANDONG",
+}
+VENDOR = re.compile(
+    "(?<![A-Z])(?:" + "|".join(f"(?P<v{n}>{p})" for n, p in enumerate(VENDORS.values())) + ")"
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    format: Format
+    rows: int
+    columns: int
+    spacing: tuple[float, float] | None = None  # mm between rows, then between columns
+    vendor: str | None = None
+    view: View | None = None
+    sex: Sex | None = None
+    age: int | None = None
+    burned_in: bool = False
+    # These identify a patient, so they stay out of the repr, and with it out of logs and tracebacks.
+    patient_id: str | None = field(default=None, repr=False)
+    sop_uid: str | None = field(default=None, repr=False)
+    accession: str | None = field(default=None, repr=False)
+
+
+def dicom_header(tags: Tags, view: View | None) -> Header:
+    return Header(
+        format="dicom",
+        rows=tags.word("Rows"),
+        columns=tags.word("Columns"),
+        spacing=_spacing(tags),
+        vendor=_vendor(tags.term("Manufacturer")),
+        view=view,
+        sex=SEXES.get(tags.term("PatientSex")),
+        age=_age(tags),
+        burned_in=tags.term("BurnedInAnnotation") not in ("", "NO", "N"),
+        patient_id=tags.text("PatientID") or None,
+        sop_uid=tags.text("SOPInstanceUID") or None,
+        accession=tags.text("AccessionNumber") or None,
+    )
+
+
+def _spacing(tags: Tags) -> tuple[float, float] | None:
+    """Calibrated spacing comes before the detector's or the film scanner's (PS3.3 10.7.1)."""
+    for keyword in "PixelSpacing", "ImagerPixelSpacing", "NominalScannedPixelSpacing":
+        values = tags.numbers(keyword)
+        if len(values) in (1, 2) and min(values) > 0:
+            return values[0], values[-1]
+    return None
+
+
+def _vendor(manufacturer: str) -> str | None:
+    if (found := VENDOR.search(manufacturer)) and found.lastgroup:
+        return list(VENDORS)[int(found.lastgroup[1:])]
+    return "Other" if manufacturer else None
+
+
+def _age(tags: Tags) -> int | None:
+    stated = re.fullmatch(r"([0-9]{1,3}) ?([DWMY]?)", tags.term("PatientAge"))
+    # Anonymisers write 000Y for "removed"; a baby's age is in days, weeks or months.
+    if stated and (int(stated[1]) or stated[2] in ("D", "W", "M")):
+        years = int(int(stated[1]) / UNITS_A_YEAR[stated[2]])
+    else:
+        born = _date(tags, "PatientBirthDate")
+        taken = _date(tags, "StudyDate") or _date(tags, "AcquisitionDate") or _date(tags, "ContentDate")
+        if not born or not taken:
+            return None
+        years = taken.year - born.year - ((taken.month, taken.day) < (born.month, born.day))
+    return min(years, OLDEST) if 0 <= years < IMPLAUSIBLE_AGE else None
+
+
+def _date(tags: Tags, keyword: str) -> date | None:
+    with suppress(ValueError):
+        return date.fromisoformat(tags.text(keyword).replace(".", "-"))
+    return None

@@ -1,0 +1,77 @@
+"""Any file, judged by its content and never by its name."""
+
+import re
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.codestreams import JPEG_START
+from workloads.cohort.radiograph.greyscale import dicom_brightness
+from workloads.cohort.radiograph.header import Header, dicom_header
+from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
+from workloads.cohort.radiograph.pictures import PNG_START, read_jpeg, read_png
+from workloads.cohort.radiograph.samples import read_samples
+from workloads.cohort.radiograph.selection import frontal_view, require_chest_radiograph
+from workloads.cohort.radiograph.tags import has_dicom_prefix, is_bare_dicom, parse
+from workloads.cohort.radiograph.tones import Polarity
+from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
+
+# Raise it whenever a file could get another verdict, header or picture, from `resize` too.
+READER_VERSION = 1
+
+OTHER_IMAGE = re.compile(
+    rb"II[*+]\0|MM\0[*+]"  # TIFF
+    rb"|BM.{4}\0{4}|GIF8[79]a|RIFF.{4}WEBP|8BPS|P[2356]\s+[#\d]"  # BMP, GIF, WebP, Photoshop, Netpbm
+    rb"|\xff\x4f\xff\x51|\0\0\0\x0c(jP  |JXL )|\xff\x0a|.{4}ftyp(hei[cx]|mif1|avif)"  # JPEG 2000 and XL, HEIF
+    rb"|NRRD000|ObjectType ?=|.{344}n[+i]1\0",  # NRRD, MetaImage, NIfTI
+    re.DOTALL,
+)
+# zip, gzip, bzip2, xz, Zstandard, 7-Zip, RAR, EGG, ALZip, tar
+ARCHIVE = re.compile(
+    rb"PK\x03\x04|\x1f\x8b|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!|EGGA|ALZ\x01|.{257}ustar",
+    re.DOTALL,
+)
+
+# Files are read side by side, one to a core, so threads within a file would only contend.
+cv2.setNumThreads(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Radiograph:
+    pixels: NDArray[np.uint16]  # bone bright, darkest 0, at the file's size and depth; may be read-only
+    header: Header
+    steps: tuple[str, ...] = ()  # what was done to the file's pixels, in plain words
+
+
+def read_radiograph(data: bytes, polarity: Polarity | None = None) -> Radiograph:
+    """The radiograph in a DICOM, PNG or JPEG file. Raises `Skipped` or `Quarantined` if there is none."""
+    if not data:
+        raise Quarantined(verdicts.EMPTY)
+    if len(data) > MAX_FILE_BYTES:
+        raise Quarantined(verdicts.FILE_TOO_LARGE)
+    # First, because a DICOM preamble may hold anything, a TIFF header included.
+    if has_dicom_prefix(data) or is_bare_dicom(data):
+        return _read_dicom(data, polarity)
+    if data.startswith(PNG_START):
+        pixels, steps = read_png(data)
+        return Radiograph(pixels, Header("png", len(pixels), pixels.shape[1]), tuple(steps))
+    if data.startswith(JPEG_START):
+        pixels, steps = read_jpeg(data)
+        return Radiograph(pixels, Header("jpeg", len(pixels), pixels.shape[1]), tuple(steps))
+    if OTHER_IMAGE.match(data):
+        raise Quarantined(verdicts.OTHER_FORMAT)
+    if not np.frombuffer(data, np.uint8).any():  # a copy that reserved its space and then failed
+        raise Quarantined(verdicts.EMPTY)
+    raise Skipped(verdicts.ARCHIVE if ARCHIVE.match(data) else verdicts.NOT_AN_IMAGE)
+
+
+def _read_dicom(data: bytes, polarity: Polarity | None) -> Radiograph:
+    file = parse(data)
+    require_chest_radiograph(file.sop_class, file.tags)
+    header = dicom_header(file.tags, frontal_view(file.tags))
+    samples = read_samples(file)
+    pixels, steps = dicom_brightness(samples, file.tags, header, polarity)
+    return Radiograph(pixels, header, (f"DICOM, {samples.coding}, {samples.bits} bits", *steps))

@@ -1,0 +1,130 @@
+"""Whether a DICOM object is a frontal chest radiograph, judged by its tags alone."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from pydicom import uid
+
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.tags import Tags
+from workloads.cohort.radiograph.verdicts import Skipped
+
+View = Literal["PA", "AP"]
+
+RADIOGRAPH_CLASSES = {
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    uid.SecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
+    uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
+}
+# By the start of the UID; the first match holds. A private class is judged by its Modality.
+OTHER_CLASSES = {
+    uid.MediaStorageDirectoryStorage: verdicts.DIRECTORY,
+    uid.DigitalXRayImageStorageForProcessing: verdicts.FOR_PROCESSING,
+    "1.2.840.10008.5.1.4.1.1.11.": verdicts.PRESENTATION_STATE,
+    "1.2.840.10008.5.1.4.1.1.88.": verdicts.REPORT,
+    "1.2.840.10008.5.1.4.1.1.104.": verdicts.REPORT,
+    "1.2.840.10008.": verdicts.OTHER_MODALITY,
+}
+RADIOGRAPH_MODALITIES = {"CR", "DX", "RG", "DR", "XR", "OT", "SC", ""}
+# PS3.3 C.8.6.1: scanned document, drawing, synthetic image.
+DOCUMENT_CONVERSIONS = {"SD", "DRW", "SYN"}
+
+
+def _any_word(words: str, within_words: str = "(?!)") -> re.Pattern[str]:
+    """Digits and underscores part words too. Korean and Chinese terms need no gap around them."""
+    return re.compile(rf"(?<![A-Z])({words})(?![A-Z])|{within_words}")
+
+
+SCREEN = _any_word(r"SCREEN.?(SAVE|SHOT|CAPTURE)|DOSE.?(REPORT|INFO|SUMMARY|SHEET)")
+CHEST = _any_word(
+    "CXR|THX|HEART|MEDIASTINUM|POUMONS?|PULM[A-Z]*",
+    "CHEST|TH?[OÓ]RAX|TORACE|THORACIC CAVITY|LUNG|흉부|가슴|胸部",
+)
+NO_BODY_PART = {"", "UNKNOWN", "UNSPECIFIED", "UNDEFINED", "OTHER", "NONE", "NA", "N/A", "DEFAULT", "-"}
+OTHER_PART = _any_word(
+    "ABD(OMEN)?|KUB|PELVIS|HIP|[CTL]?SPINE|SKULL|SHOULDER|CLAVICLE|HUMERUS|ELBOW|FOREARM|WRIST|HAND|FINGER"
+    "|FEMUR|KNEE|TIBIA|ANKLE|FOOT",
+    "복부|골반|척추|경추|흉추|요추|무릎|어깨",
+)
+PA = _any_word("PA|P[-.>]+A|POSTER(O|IOR).?ANTERIOR", "후전")
+AP = _any_word("AP|A[-.>]+P|ANTER(O|IOR).?POSTERIOR", "전후")
+LATERAL = _any_word("[LR]L|[LR]?LAT|LATERALE?|LATERO|SEITLICH|PROFIL|PERFIL", "측면|側面|侧位")
+TURNED = _any_word("[LR]LD|DECUB[A-Z]*|[LR][LAP]O|OBL|OBLIQUE", "측와위|사위")
+
+# SNOMED CT codes and their retired SRT twins (PS3.16 CID 4010 and 4031), since a meaning may be in any language.
+CODES = {
+    code: meaning
+    for meaning, codes in {
+        "PA": "272479007 R-10214",
+        "AP": "399348003 R-10206",
+        "LATERAL": "399067008 R-102CD 399173006 R-10236 399198007 R-10232 399260004 R-10224 399352003 R-10228",
+        "OBLIQUE": "399182000 R-102C1 399135007 R-10220 399356000 R-40985 399184004 R-1022A 399038003 R-10234",
+        "CHEST": "51185008 T-D3000 816094009 43799004 39607008 T-28000 416550000 R-FAB55",
+    }.items()
+    for code in codes.split()
+}
+
+
+def require_chest_radiograph(sop_class: str, tags: Tags) -> None:
+    if sop_class not in RADIOGRAPH_CLASSES:
+        for start, reason in OTHER_CLASSES.items():
+            if sop_class.startswith(start):
+                raise Skipped(reason)
+    if tags.term("Modality") not in RADIOGRAPH_MODALITIES:
+        raise Skipped(verdicts.OTHER_MODALITY)
+    if "PROCESSING" in tags.term("PresentationIntentType"):
+        raise Skipped(verdicts.FOR_PROCESSING)
+    described = f"{tags.term('ImageType')} {tags.term('SeriesDescription')}"
+    if SCREEN.search(described) or tags.term("ConversionType") in DOCUMENT_CONVERSIONS:
+        raise Skipped(verdicts.SCREEN_SAVE)
+    if tags.number("NumberOfFrames", 1) > 1:
+        raise Skipped(verdicts.MULTI_FRAME)
+    if not _may_be_chest(tags):
+        raise Skipped(verdicts.OTHER_BODY_PART)
+
+
+def frontal_view(tags: Tags) -> View | None:
+    """PA, AP or unknown, from the first source that names one view. Any other view is skipped."""
+    for text in _view_sources(tags):
+        pa, ap, lateral = (bool(pattern.search(text)) for pattern in (PA, AP, LATERAL))
+        if TURNED.search(text) or (lateral and not (pa or ap)):
+            raise Skipped(verdicts.NOT_FRONTAL)
+        # "PA and lateral" names the examination, not this image.
+        if pa != ap and not lateral:
+            return "PA" if pa else "AP"
+    # Rows that run towards the patient's front or back (PS3.3 C.7.6.1.1.1).
+    if re.fullmatch(r"[AP]\\[HF]|[HF]\\[AP]", tags.term("PatientOrientation")):
+        raise Skipped(verdicts.NOT_FRONTAL)
+    return None
+
+
+def _view_sources(tags: Tags) -> Iterator[str]:
+    """Never the study's text, which covers all of its images."""
+    yield tags.term("ViewPosition")
+    yield _coded(tags, "ViewCodeSequence")
+    yield _spaced(tags.text("SeriesDescription"))
+    yield _spaced(tags.text("ProtocolName"))
+
+
+def _may_be_chest(tags: Tags) -> bool:
+    part = tags.term("BodyPartExamined")
+    if part in NO_BODY_PART:
+        part = _coded(tags, "AnatomicRegionSequence")
+    if part not in NO_BODY_PART:
+        return bool(CHEST.search(part))
+    series = _spaced(tags.text("SeriesDescription"))
+    return bool(CHEST.search(series)) or not OTHER_PART.search(series)
+
+
+def _coded(tags: Tags, sequence: str) -> str:
+    item = tags.first_item(sequence)
+    return CODES.get(item.term("CodeValue"), item.term("CodeMeaning")) if item else ""
+
+
+def _spaced(text: str) -> str:
+    """Capitals, with a gap put into the likes of ChestLat and CHESTPA."""
+    return re.sub("(?<=[a-z])(?=[A-Z])|(?<=CHEST)|(?<=THORAX)", " ", text).upper()

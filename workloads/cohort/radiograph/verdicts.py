@@ -1,0 +1,76 @@
+"""Why a file is left out. Every reason is a constant, so reasons can be counted and cannot quote a file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar, Literal
+
+from workloads.cohort.radiograph.limits import MAX_FILE_BYTES, MAX_PIXELS
+
+
+class Rejected(Exception):
+    """The file gives no radiograph."""
+
+    verdict: ClassVar[Literal["skipped", "quarantined"]]
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class Skipped(Rejected):
+    """A sound file that is not a frontal chest radiograph."""
+
+    verdict = "skipped"
+
+
+class Quarantined(Rejected):
+    """A file that may be a radiograph, but cannot be read or trusted."""
+
+    verdict = "quarantined"
+
+
+@contextmanager
+def quarantine_failures(reason: str) -> Iterator[None]:
+    """Parsers and decoders raise all sorts on bad bytes, in words that may quote them."""
+    try:
+        yield
+    except (Rejected, MemoryError, ImportError):
+        raise
+    except Exception:
+        raise Quarantined(reason) from None
+
+
+# Skipped
+NOT_AN_IMAGE = "not a DICOM, PNG or JPEG file; nothing to mend"
+ARCHIVE = "an archive or compressed file; unpack it if it holds radiographs"
+DIRECTORY = "a DICOMDIR, which only lists other files; nothing to mend"
+REPORT = "a DICOM report or document, not an image; nothing to mend"
+PRESENTATION_STATE = "a DICOM presentation state, not an image; nothing to mend"
+OTHER_MODALITY = "not a radiograph by its SOP class or Modality (CT, MR, ultrasound...); nothing to mend"
+FOR_PROCESSING = "a raw FOR PROCESSING image; export its FOR PRESENTATION twin"
+SCREEN_SAVE = "a screen save or scanned document; export the original radiograph"
+MULTI_FRAME = "several frames, not one radiograph; export single images"
+OTHER_BODY_PART = "not a chest by its tags; correct BodyPartExamined if it is one"
+NOT_FRONTAL = "a lateral, oblique or decubitus view; correct ViewPosition if it is PA or AP"
+COLOUR = "a colour picture; export it in greyscale if it is a radiograph"
+COPY = "a copy of another file (same SOPInstanceUID); nothing to mend"
+
+# Quarantined
+EMPTY = "the file is empty; copy it again"
+OTHER_FORMAT = "an image format that is not read (TIFF, BMP, GIF, WebP...); convert it to PNG"
+FILE_TOO_LARGE = f"larger than {MAX_FILE_BYTES // 2**20} MiB; export it as a single radiograph"
+TOO_MANY_PIXELS = f"declares more than {MAX_PIXELS // 10**6} million pixels; export it again, or smaller"
+BAD_HEADER = "the DICOM header is damaged or cut short; copy or export the file again"
+NO_PIXELS = "no pixel data: cut short, or exported without its image; copy or export the file again"
+CUT_SHORT = "the pixel data is cut short; copy or export the file again"
+WRONG_SIZE = "the pixel data does not match Rows and Columns; export the file again"
+BAD_PIXELS = "the compressed pixel data is damaged; copy or export the file again"
+UNKNOWN_CODING = "the pixels are coded in a way that is not read; export the file uncompressed, in greyscale"
+BAD_LUT = "a lookup table does not match its descriptor; export the file again"
+BLANK = "every visible pixel has the same value; export the file again"
+POLARITY = (
+    "PhotometricInterpretation and the Presentation LUT disagree on polarity; "
+    "look at `cxr inspect --png DIR --polarity photometric`, then set the centre's polarity"
+)
+NO_PATIENT = "no patient id, so it cannot be split by patient; add a patient column to the label sheet"
+CRASHED = "the decoder crashed on this file; export it again, uncompressed"
