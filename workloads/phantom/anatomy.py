@@ -57,12 +57,14 @@ class Chest:
     lungs: dict[int, Lung]
     field: np.ndarray  # 1 where lung is seen clear of the heart and diaphragm
     solid: np.ndarray  # the shadow that the body would cast with no air in it
+    ribs: np.ndarray
     air: np.ndarray  # 1 in the thick of a healthy lung
     markings: np.ndarray
 
     def shadow(self) -> np.ndarray:
         """About 0 beside the body and 1 through the spine and belly."""
-        return self.solid - 0.5 * self.air + self.markings
+        ribs = self.ribs * (0.4 + 0.7 * self.air)  # scatter washes them out behind anything dense
+        return self.solid + ribs - 0.5 * self.air + self.markings
 
 
 def healthy_chest(rng: np.random.Generator, build: Build, rows: int, columns: int, view: str) -> Chest:
@@ -75,12 +77,10 @@ def healthy_chest(rng: np.random.Generator, build: Build, rows: int, columns: in
     cavity = canvas.fill([lung.outline for lung in lungs.values()], soft=1.3)
     mediastinum = canvas.fill([_mediastinum(rng, heart, dome)], soft=1.8)
     field = cavity * (1 - mediastinum)
-    air = cavity * (0.35 + 0.65 * canvas.blur(cavity, 13)) * (1 - 0.8 * mediastinum)
+    air = cavity * (0.35 + 0.65 * canvas.blur(cavity, 13)) * (1 - 0.85 * mediastinum)
     markings = _vessels(rng, canvas, lungs) * cavity * (1 - 0.7 * mediastinum)
-    solid = _soft_tissue(rng, canvas, build, lungs[LEFT].dome) + build.bone * _bones(
-        rng, canvas, build, cavity
-    )
-    return Chest(canvas, lungs, field, solid, air, markings)
+    solid = _soft_tissue(rng, canvas, build, lungs[LEFT].dome) + build.bone * _skeleton(rng, canvas, build)
+    return Chest(canvas, lungs, field, solid, build.bone * _ribs(rng, canvas, build), air, markings)
 
 
 def _position(rng: np.random.Generator, build: Build, rows: int, columns: int) -> Canvas:
@@ -104,7 +104,7 @@ def _lung(rng: np.random.Generator, side: int, dome: float) -> Lung:
 
 
 def _mediastinum(rng: np.random.Generator, heart: float, dome: float) -> np.ndarray:
-    knob = rng.uniform(36, 47)
+    knob = rng.uniform(36, 43)
     cava = [(-26, -10), (-19, 35), (-27, 75), (-28, 122)]
     atrium = [(-47 * heart, 150), (-50 * heart, dome - 22), (-36, dome + 15), (-30, dome + 50)]
     ventricle = [
@@ -114,7 +114,7 @@ def _mediastinum(rng: np.random.Generator, heart: float, dome: float) -> np.ndar
         (68 * heart, 152),
         (42, 122),
     ]
-    aorta = [(35, 100), (27, 88), (knob, 80), (knob, 60), (20, 48), (20, 25), (27, -10)]
+    aorta = [(37, 102), (31, 88), (knob, 78), (knob - 3, 60), (24, 46), (21, 25), (27, -10)]
     return smooth(cava + atrium + ventricle + aorta)
 
 
@@ -125,7 +125,7 @@ def _vessels(rng: np.random.Generator, canvas: Canvas, lungs: dict[int, Lung]) -
         tree(rng, lung.hilum, np.pi / 2 - lung.side * (np.pi / 2 - fan), (30, 30, 26, 20))
         for lung in lungs.values()
     ]
-    calibres = [(4.5, 0.075), (3, 0.06), (2, 0.045), (1.2, 0.045)]
+    calibres = [(4.5, 0.085), (3, 0.07), (2, 0.055), (1.2, 0.055)]
     vessels = sum(
         canvas.stroke(np.concatenate(generation), width) * density
         for generation, (width, density) in zip(zip(*trees, strict=True), calibres, strict=True)
@@ -136,8 +136,8 @@ def _vessels(rng: np.random.Generator, canvas: Canvas, lungs: dict[int, Lung]) -
 
 def _soft_tissue(rng: np.random.Generator, canvas: Canvas, build: Build, left_dome: float) -> np.ndarray:
     flank = 158 + 20 * build.fat
-    shoulder = [(52, -120), (52, -42), (100, -24), (185, -8), (228, 30), (260, 150)]
-    arm = [(215, 190), (190, 100), (flank + 6, 92), (flank + 4, 160), (flank - 6, 290), (flank, 420)]
+    shoulder = [(52, -120), (52, -42), (100, -24), (185, -8), (228, 30), (290, 330)]
+    arm = [(235, 330), (192, 100), (flank + 6, 92), (flank + 4, 160), (flank - 6, 290), (flank, 420)]
     body = canvas.fill([_mirrored(smooth(shoulder + arm))], soft=2)
     trunk = smooth([(25, -120), (28, -20), (100, 5), (146, 90), (156, 220), (150, 420)])
     tissue = body * (0.14 + 0.24 * canvas.blur(body, 14)) + (0.3 + 0.04 * build.fat) * canvas.fill(
@@ -149,16 +149,16 @@ def _soft_tissue(rng: np.random.Generator, canvas: Canvas, build: Build, left_do
         breasts = canvas.fill([ellipse(centre * (side, 1), (62, 52)) for side in (RIGHT, LEFT)], soft=3)
         above = canvas.fill([ellipse(centre * (side, 0.75), (75, 60)) for side in (RIGHT, LEFT)], soft=18)
         tissue += 0.06 * breasts * (1 - above)
-    airways = smooth([[(0, -70), (0, 20), (-2, 76), (side * 30, 104)] for side in (RIGHT, LEFT)], 2)
+    airways = smooth([[(0, -70), (0, 20), (-2, 84), (side * 26, 112)] for side in (RIGHT, LEFT)], 2)
     stomach = ellipse((rng.uniform(58, 78), left_dome + 27), rng.uniform((12, 7), (30, 15)))
     return (
         tissue
-        - 0.12 * canvas.fill([*ribbon(airways, 13), stomach], soft=2.5)
+        - 0.12 * canvas.fill([*ribbon(airways, 12), stomach], soft=4)
         + 0.012 * canvas.mottle(rng, 35) * body
     )
 
 
-def _bones(rng: np.random.Generator, canvas: Canvas, build: Build, cavity: np.ndarray) -> np.ndarray:
+def _ribs(rng: np.random.Generator, canvas: Canvas, build: Build) -> np.ndarray:
     reach = np.array([62, 92, 112, 125, 134, 140, 144, 146, 146, 144, 138])
     y = 2 + build.rib_gap * (np.arange(len(reach)) - 0.6) + rng.normal(0, 0.8, len(reach))
     drop = np.linspace(24, 50, len(reach)) * rng.uniform(0.85, 1.15)
@@ -178,12 +178,15 @@ def _bones(rng: np.random.Generator, canvas: Canvas, build: Build, cavity: np.nd
     back, front = (_paired(smooth(np.transpose(ribs, (2, 0, 1)), 2)) for ribs in (behind, in_front))
     ribs = canvas.fill(ribbon(back, 10.5))
     ribs = ribs * (1.5 - 0.75 * canvas.blur(ribs, 2.5))  # the cortex is denser than the marrow
-    ribs = (0.085 * ribs + 0.035 * canvas.fill(ribbon(front, 11), soft=1.8)) * (0.55 + 0.45 * cavity)
+    return 0.1 * ribs + 0.045 * canvas.fill(ribbon(front, 11), soft=1.5)
 
+
+def _skeleton(rng: np.random.Generator, canvas: Canvas, build: Build) -> np.ndarray:
+    """The shoulders and the spine."""
     shrug = rng.uniform(-8, 10)
     clavicles = _paired(smooth([[(17, 42), (55, 36), (105, 12 - shrug), (160, 6 - shrug)]], 2))
     scapula = smooth([(168, 22), (112, 34), (108, 80), (128, 150), (150, 100), (172, 55), (168, 22)], 2)
-    humerus = ribbon(smooth([(190, 40), (208, 95), (232, 165)], 1), 24)
+    humerus = ribbon(smooth([(190, 40), (208, 95), (262, 330)], 1), 22)
     girdle = [
         *ribbon(clavicles, 13),
         *_paired(humerus[None]),
@@ -195,10 +198,9 @@ def _bones(rng: np.random.Generator, canvas: Canvas, build: Build, cavity: np.nd
     block = smooth([(0, -9.5), (17, -11), (14, 0), (17, 11), (-17, 11), (-14, 0), (-17, -11), (0, -9.5)], 1)
     vertebrae = [block * (1 + y / 1100, 1) + (sway * np.sin(y / 70), y) for y in levels]
     return (
-        ribs
-        + 0.1 * canvas.fill(girdle)
+        0.1 * canvas.fill(girdle, soft=1.3)
         + 0.03 * canvas.fill(_paired(scapula[None]), soft=1.5)
-        + 0.075 * canvas.fill(vertebrae, soft=2)
+        + 0.06 * canvas.fill(vertebrae, soft=2)
     )
 
 

@@ -17,7 +17,7 @@ class Machine:
     aspect: float  # columns to rows
     bits: int
     contrast: float  # the slope of its tone curve
-    noise: float  # as a share of the grey scale
+    noise: float  # from peak to peak, as a share of the grey scale
     inverted: bool = False  # MONOCHROME1
     jpeg: bool = False  # JPEG Lossless
 
@@ -43,8 +43,8 @@ AMC = Centre(
     abnormal=3417,
     positives=(944, 550, 280, 1364, 331),
     machines=(
-        Machine("Phantom Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.008),
-        Machine("Phantom Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.012),
+        Machine("Phantom Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.028),
+        Machine("Phantom Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.04),
     ),
 )
 SNUBH = Centre(
@@ -54,7 +54,7 @@ SNUBH = Centre(
     positives=(1189, 853, 1009, 998, 944),
     machines=(
         Machine(
-            "Phantom Vendor C", aspect=1.15, bits=14, contrast=3.0, noise=0.016, inverted=True, jpeg=True
+            "Phantom Vendor C", aspect=1.15, bits=14, contrast=3.5, noise=0.055, inverted=True, jpeg=True
         ),
     ),
 )

@@ -27,7 +27,8 @@ def dicom_file(exam: Exam, picture: np.ndarray, cohort: str) -> bytes:
     """`cohort` names the phantom, so that two different ones share no UID."""
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
-    dataset.update(dict.fromkeys(UNKNOWN, "") | _exam_tags(exam, cohort))
+    for keyword, value in (dict.fromkeys(UNKNOWN, "") | _exam_tags(exam, cohort)).items():
+        setattr(dataset, keyword, value)
     _set_pixels(dataset, picture, exam.machine)
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=True)

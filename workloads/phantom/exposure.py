@@ -15,5 +15,5 @@ def expose(exam: Exam, seed: int, rows: int) -> tuple[np.ndarray, list[Box]]:
     boxes = add_findings(rng, chest, exam.findings)
     slope, middle = machine.contrast * rng.uniform(0.92, 1.08), rng.uniform(0.5, 0.56)
     tone = 1 / (1 + np.exp(slope * (middle - chest.shadow())))
-    grain = machine.noise * rng.standard_normal(tone.shape, np.float32)
+    grain = machine.noise * (rng.random(tone.shape, np.float32) - 0.5)
     return np.clip(1.2 * tone - 0.1 + grain, 0, 1), boxes

@@ -42,7 +42,7 @@ def _nodule(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:
     ball = chest.canvas.fill([ellipse(centre, radius * lobes[:, None])])
     thickness = ball * (0.45 + 0.55 * chest.canvas.blur(ball, radius / 3))
     chest.markings *= 1 - 0.7 * ball
-    chest.air -= rng.uniform(0.8, 0.95) * thickness
+    chest.air -= rng.uniform(0.88, 1) * thickness
     return ball > 0.5
 
 
@@ -61,7 +61,7 @@ def _consolidation(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.nda
     branches = tree(rng, root, angle + np.array([-0.4, 0.4]), (26, 22, 16))
     bronchi = np.maximum.reduce([canvas.stroke(*pair) for pair in zip(branches, (3, 2.2, 1.2), strict=True)])
     chest.markings *= 1 - cloud
-    chest.air *= 1 - rng.uniform(0.88, 1) * cloud * (1 - 0.55 * canvas.blur(bronchi, 1))
+    chest.air *= 1 - rng.uniform(0.88, 1) * cloud * (1 - 0.48 * canvas.blur(bronchi, 1.1))
     return cloud > 0.25
 
 
@@ -71,22 +71,23 @@ def _interstitial_opacity(rng: np.random.Generator, chest: Chest, lung: Lung) ->
     zone = ellipse((lung.side * 95, lung.dome - 30), (75, rng.uniform(125, 175)))
     extent = canvas.fill([zone], soft=10) * canvas.fill([lung.outline]) * chest.field
     # Smooth noise crosses zero along closed, winding lines.
-    septa = np.clip(1 - np.abs(canvas.mottle(rng, rng.uniform(6.5, 8.5))) / 0.55, 0, 1)
-    chest.air *= 1 - extent * (0.05 + rng.uniform(0.62, 0.78) * septa)
+    coarse, fine = (np.clip(1 - np.abs(canvas.mottle(rng, grain)) / 0.6, 0, 1) for grain in (8, 5))
+    septa = (0.7 * coarse + 0.45 * fine) * (1 + 0.22 * canvas.mottle(rng, 7))
+    chest.air *= 1 - extent * rng.uniform(0.68, 0.82) * septa
     return extent > 0.4
 
 
 def _pleural_effusion(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:
     """Fluid that hides the dome, fills the costophrenic angle and climbs the ribs in a meniscus."""
     canvas = chest.canvas
-    level = lung.dome - rng.uniform(35, 85)
+    level = lung.dome - rng.uniform(42, 85)
     top = lung.across(level - rng.uniform(42, 58), 1.02)
-    meniscus = smooth([(0, level - 6), lung.across(level + 6, 0.5), lung.across(level - 4, 0.88), top])
+    surface = [lung.across(level + dip, share) for dip, share in ((-6, 0), (6, 0.5), (-4, 0.88))]
+    meniscus = smooth([*surface, top])
     pool = np.concatenate([meniscus, [(lung.side * 175, top[1]), (lung.side * 175, 330), (0, 330)]])
     fluid = 0.65 * canvas.fill([pool], soft=2.2) + 0.35 * canvas.fill([pool], soft=9)
-    fluid *= canvas.fill([lung.outline], soft=3) > 0.02
     chest.markings *= 1 - fluid
-    chest.air *= 1 - 1.08 * fluid
+    chest.air *= 1 - fluid
     return fluid * chest.field > 0.5
 
 

@@ -32,31 +32,25 @@ def write_phantom(
         if not least <= settings[name] <= most:
             raise InputError(f"The phantom's {name} is {settings[name]}. Choose from {least} to {most}.")
     marker = json.dumps(settings)
-    _refuse_foreign(folder)
     try:
+        _refuse_foreign(folder, marker)  # before the lock, which would leave a file there
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / LOCK):
-            _claim(folder, marker)
+            _refuse_foreign(folder, marker)  # another call may have held the lock first
+            _write_new(folder / MARKER, marker.encode())
             _complete(folder, plan_exams(images, seed), seed, rows, marker, advance)
     except OSError as error:
         raise InputError(f"Cannot write the phantom in {folder}: {error}. Choose another folder.") from error
     return folder / STUDY_FILE
 
 
-def _refuse_foreign(folder: Path) -> None:
-    others = sorted(path.name for path in folder.glob("*") if path.name != LOCK and path.suffix != UNFINISHED)
-    if others and MARKER not in others:
+def _refuse_foreign(folder: Path, marker: str) -> None:
+    names = sorted(path.name for path in folder.glob("*") if path.name != LOCK and path.suffix != UNFINISHED)
+    if names and MARKER not in names:
+        raise InputError(f"{folder} holds {names[0]}, which is no part of a phantom. Choose an empty folder.")
+    if names and (folder / MARKER).read_bytes() != marker.encode():
         raise InputError(
-            f"{folder} holds {others[0]}, which is no part of a phantom. Choose an empty folder."
-        )
-
-
-def _claim(folder: Path, marker: str) -> None:
-    _write_new(folder / MARKER, marker.encode())
-    if (folder / MARKER).read_bytes() != marker.encode():
-        raise InputError(
-            f"{folder} holds a phantom with other settings than {marker}: see {MARKER} there. "
-            "Choose another folder, or remove this one."
+            f"{folder / MARKER} holds other settings than {marker}. Choose an empty folder, or use those."
         )
 
 
@@ -82,4 +76,4 @@ def _complete(
 
 def _write_new(path: Path, content: bytes) -> None:
     if not path.exists():
-        Location.of(path).write_bytes(content)
+        Location.of(path.absolute()).write_bytes(content)
