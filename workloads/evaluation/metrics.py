@@ -14,7 +14,7 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float | None:
 
 
 def with_abnormal(labels: np.ndarray) -> np.ndarray:
-    """Labels with a last column for "any finding", which is unknown while an unknown label could decide it."""
+    """Labels with a last column for "any finding", unknown where an unknown label could decide it."""
     abnormal = np.where((labels == 1).any(axis=1), 1, labels.max(axis=1))
     return np.column_stack([labels, abnormal])
 

@@ -1,4 +1,4 @@
-"""From a network's logits to probabilities and yes-or-no calls. NumPy only, since the saved model carries it."""
+"""From logits to probabilities and yes-or-no calls. NumPy only, since the saved model carries it."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

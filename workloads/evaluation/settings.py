@@ -49,7 +49,7 @@ class EvaluationSettings(Settings):
         default_factory=dict,
         description="Other rules for single findings or abnormal, as {pneumothorax: {sensitivity: 0.95}}.",
     )
-    resamples: int = Field(2000, ge=200, le=100_000, description="Resamples of patients behind an interval.")
+    resamples: int = Field(2000, ge=200, le=10_000, description="Resamples of patients behind an interval.")
 
     def rule(self, finding: str) -> ThresholdRule:
         return self.thresholds.get(finding, self.threshold)

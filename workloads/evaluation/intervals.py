@@ -1,0 +1,125 @@
+"""95% intervals from resampled values.
+
+The percentile bootstrap is too narrow in small cells and has no width at all for 4 of 4 or an AUC of 1.
+So resampling gives only the variance, and the limits are those of a score interval: the true values
+from which the observed one lies within 1.96 of that true value's own standard errors.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from statistics import NormalDist
+
+import numpy as np
+
+from workloads.evaluation.metrics import sigmoid
+
+FEW = 10  # patients; an estimate that rests on fewer is marked, and no verdict is drawn from it
+ALPHA = 0.05
+# Limits are kept at all these multiples of a standard error, so that a p-value can be read from them.
+LEVELS = NormalDist().inv_cdf(1 - ALPHA / 2) * np.arange(81) / 20
+AT_95 = 20
+CANDIDATES = sigmoid(np.linspace(-16, 16, 3201))
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+    patients: int  # in the rarer class that it rests on
+
+    @property
+    def few(self) -> bool:
+        return self.patients < FEW
+
+
+@dataclass(frozen=True)
+class Estimate(Interval):
+    """An interval with what is needed to average it with others or to subtract another from it."""
+
+    draws: np.ndarray = field(repr=False, compare=False)  # in each resample; NaN where undefined
+    margins: np.ndarray = field(repr=False, compare=False)  # 2 x LEVELS: the distance down, and up
+
+    def p_value(self, null: float = 0) -> float:
+        """Two-sided: the level at which the interval just reaches `null`."""
+        if self.value == null:
+            return 1.0
+        level = np.interp(abs(self.value - null), self.margins[int(self.value < null)], LEVELS)
+        return 2 * NormalDist().cdf(-float(level))
+
+
+def share_estimate(values: np.ndarray, support: tuple[int, float]) -> Estimate | None:
+    """For a mean of values from 0 to 1. With one yes or no a patient, this is Wilson's interval."""
+    patients, effective = support
+    return _estimate(values, patients, lambda share: share * (1 - share) / effective)
+
+
+def auc_estimate(
+    values: np.ndarray, positives: tuple[int, float], negatives: tuple[int, float]
+) -> Estimate | None:
+    """The variance has the shape of Hanley and McNeil's, made symmetrical as by Newcombe."""
+    m, n = positives[1], negatives[1]
+
+    def variance(area: np.ndarray) -> np.ndarray:
+        shared = (1 - area) / (2 - area) + area / (1 + area)
+        return area * (1 - area) * (1 + ((m + n) / 2 - 1) * shared) / (m * n)
+
+    return _estimate(values, min(positives[0], negatives[0]), variance)
+
+
+def _estimate(
+    values: np.ndarray, patients: int, variance: Callable[[np.ndarray], np.ndarray]
+) -> Estimate | None:
+    """`values` holds the observed value and then the resampled. `variance` is a model of their spread."""
+    if np.isnan(values[0]):
+        return None
+    observed, draws = values[0].clip(0, 1), values[1:]
+    # Resampling sees a spread only through errors. With hardly any, the cautious model has to stand.
+    errors = (patients - 1) * observed * (1 - observed)
+    scale = (errors * np.nanvar(draws) / variance(observed) + 1) / (errors + 1) if errors else 1
+    distances = (CANDIDATES - observed) / np.sqrt(scale * variance(CANDIDATES))
+    limits = np.interp([-LEVELS, LEVELS], distances, CANDIDATES, left=0, right=1)
+    return _from_margins(float(observed), patients, draws, np.abs(limits - observed))
+
+
+def combine(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
+    """A weighted sum, by recovering variances from the limits (MOVER), which keeps their asymmetry."""
+    draws = np.array([weight * one.draws for one, weight in zip(estimates, weights, strict=True)])
+    margins = np.array(
+        [abs(w) * one.margins[:: 1 if w > 0 else -1] for one, w in zip(estimates, weights, strict=True)]
+    )
+    spread = np.einsum("isl,ij,jsl->sl", margins, _correlation(draws), margins).clip(min=0)
+    value = float(np.dot(weights, [one.value for one in estimates]))
+    return _from_margins(value, min(one.patients for one in estimates), draws.sum(axis=0), np.sqrt(spread))
+
+
+def average(estimates: Sequence[Estimate]) -> Estimate | None:
+    return combine(estimates, [1 / len(estimates)] * len(estimates)) if estimates else None
+
+
+def subtract(first: Estimate, second: Estimate) -> Estimate:
+    """The difference of two estimates from different patients (Newcombe's hybrid score interval)."""
+    margins = np.hypot(first.margins, second.margins[::-1])
+    patients = min(first.patients, second.patients)
+    return _from_margins(first.value - second.value, patients, first.draws - second.draws, margins)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false alarm among them is at most the level they are held to."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted.tolist()
+
+
+def _correlation(draws: np.ndarray) -> np.ndarray:
+    centred = np.nan_to_num(draws - np.nanmean(draws, axis=1, keepdims=True))
+    unit = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-6)
+    correlation = unit @ unit.T
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def _from_margins(value: float, patients: int, draws: np.ndarray, margins: np.ndarray) -> Estimate:
+    down, up = margins[:, AT_95].tolist()
+    return Estimate(value, value - down, value + up, patients, draws, margins)
