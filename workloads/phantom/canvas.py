@@ -39,7 +39,7 @@ class Canvas:
         if sigma < 3:
             return cv2.GaussianBlur(layer, (2 * int(2 * sigma) + 3,) * 2, sigma)
         # A wide blur leaves no detail, so it is done on a quarter of the side.
-        small = cv2.resize(layer, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+        small = cv2.resize(layer, None, fx=0.25, fy=0.25)
         return cv2.resize(cv2.GaussianBlur(small, (0, 0), sigma / 4), (self.columns, self.rows))
 
     def mottle(self, rng: np.random.Generator, grain: float) -> np.ndarray:
