@@ -50,6 +50,9 @@ class SheetFile(Settings):
     worksheet: str | None = Field(
         None, description="The tab to read, where several of a workbook's would do."
     )
+    match: Literal["path", "uid", "accession"] | None = Field(
+        None, description="What the image column holds, where a cell could be read in two ways."
+    )
 
     @model_validator(mode="before")
     @classmethod

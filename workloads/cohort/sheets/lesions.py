@@ -1,0 +1,114 @@
+"""A lesion sheet of points, boxes or masks."""
+
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from workloads.cohort.centre import LesionSheet
+from workloads.cohort.sheets.faults import Faults
+from workloads.cohort.sheets.layouts import rows_by_cell
+from workloads.cohort.sheets.masks import read_mask
+from workloads.cohort.sheets.shapes import Drawing, Shape
+from workloads.cohort.sheets.table import Table, read_table
+from workloads.cohort.sheets.words import EMPTY, Vocabulary, fold
+
+USUAL_HEADINGS = {
+    "finding": "finding finding_label label class_name class category 소견",
+    "x": "x x1 x_min left bbox_x",
+    "y": "y y1 y_min top bbox_y",
+    "width": "width w bbox_w bbox_width",
+    "height": "height h bbox_h bbox_height",
+    "x2": "x2 x_max right",
+    "y2": "y2 y_max bottom",
+    "mask": "mask mask_path mask_file",
+}
+EITHER_MARK = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # 1,024 may be a thousand pixels or one
+
+
+def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> list[Drawing]:
+    table = read_table(sheet, USUAL_HEADINGS, (), faults)
+    roles = _coordinate_roles(table, sheet)
+    images, words, masks = table.ids("image"), table.cells("finding"), table.cells("mask")
+    columns = [table.cells(role) for role in roles]
+    mark = _decimal_mark(cell for column in columns for cell in column)
+    findings = {}
+    for word, rows in rows_by_cell(words, table.numbers).items():
+        findings[word] = vocabulary.places(word, rows, faults) if word else ()
+    wanted = {mask for word, mask in zip(words, masks, strict=True) if mask and findings[word]}
+    with ThreadPoolExecutor(4) as pool:
+        regions = dict(
+            zip(wanted, pool.map(partial(read_mask, folder=sheet.file.parent), wanted), strict=True)
+        )
+    drawings = []
+    for image, row, word, mask, *cells in zip(images, table.numbers, words, masks, *columns, strict=True):
+        if not word and (mask or any(cells)):
+            faults.add(f"{table.name('finding')} is blank. Fill it in, or delete the row.", [row])
+        if not findings[word]:
+            continue
+        shapes = regions[mask] if mask else _shapes(cells, mark, corners="x2" in roles)
+        if isinstance(shapes, str):
+            faults.add(shapes, [row])
+        else:
+            drawings += [Drawing(image, row, finding, shapes) for finding in findings[word]]
+    return drawings
+
+
+def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
+    """Beside corners, a width and height that nobody named are usually the image's own."""
+    has = table.places.keys()
+    corners = has & {"x2", "y2"} and not (sheet.columns.width or sheet.columns.height)
+    extent = ["x2", "y2"] if corners else ["width", "height"] if has & {"width", "height"} else []
+    roles = [] if "mask" in has and not has >= {"x", "y"} else ["x", "y", *extent]
+    for role in (role for role in ("finding", *roles) if role not in has):
+        table.faults.add(
+            f"it has no column {role!r}. {table.listed()} Give the right heading as `columns: {{{role}: ...}}`."
+        )
+    if not has >= {"finding", *roles}:
+        table.faults.raise_any()
+    return roles
+
+
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """The point or the comma, if the numbers that can be read in only one way agree on it."""
+    marks = {
+        found[1]
+        for cell in cells
+        if (found := re.search(r"([.,])\d+$", cell)) and not EITHER_MARK.fullmatch(cell)
+    }
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _number(cell: str, mark: str | None) -> float | None:
+    """Pixels, or None for a blank."""
+    text = re.sub(r"\s|px$", "", fold(cell))
+    if text in EMPTY:
+        return None
+    if EITHER_MARK.fullmatch(text):
+        if mark is None and "," in text:
+            raise ValueError("a comma may mark thousands or decimals. Write the number as 1024 or as 1.024.")
+        text = text if (mark or ".") in text else re.sub("[.,]", "", text)
+    elif re.fullmatch(r"-?\d{1,2}(,\d{3}\.|\.\d{3},)\d+", text):
+        text = re.sub("[.,]", "", text, count=1)
+    if not re.fullmatch(r"[+-]?(\d{1,9}([.,]\d*)?|[.,]\d+)(e[+-]?\d\d?)?", text):
+        raise ValueError("a coordinate is not a number. Write it in pixels, such as 169.5.")
+    return float(text.replace(",", "."))
+
+
+def _shapes(cells: list[str], mark: str | None, corners: bool) -> list[Shape] | str:
+    """The row's point or box, if it has one, or else its fault."""
+    try:
+        numbers = [_number(cell, mark) for cell in cells]
+    except ValueError as error:
+        return str(error)
+    match numbers:
+        case [float(x), float(y)] | [float(x), float(y), None, None]:
+            return [Shape(x, y, x, y)]
+        case [float(x), float(y), float(across), float(down)]:
+            right, bottom = (across, down) if corners else (x + across, y + down)
+            if right < x or bottom < y:
+                return "the box ends before it starts. Give its top left corner as x and y."
+            return [Shape(x, y, right, bottom)]
+    if any(number is not None for number in numbers):
+        return "a coordinate is blank. A point needs x and y, and a box needs all four."
+    return []

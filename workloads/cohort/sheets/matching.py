@@ -1,0 +1,177 @@
+"""Which image a cell means. Where it could mean several, nothing is guessed."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from workloads.cohort.sheets.faults import Faults
+from workloads.cohort.sheets.grid import StoredAsNumber
+from workloads.cohort.sheets.records import SourceImage
+
+# Only these count as extensions, since a UID's last dot starts none.
+EXTENSION = re.compile(r"(?:\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jp2|tiff?|bmp))+$", re.IGNORECASE)
+ABSOLUTE = re.compile(r"/|\w+:/")
+WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
+LONGEST_NUMBER = 20  # digits; an accession number has at most 16
+
+Images = Sequence[SourceImage]
+
+
+class Fit(NamedTuple):
+    images: Images = ()
+    ambiguous: bool = False
+    loose: bool = False  # by another extension or by zeros put back, so an exact row has the better claim
+    outside: str = ""  # the cell's folders above the part that fits
+
+
+def _plain(path: str) -> str:
+    if not path.isascii():
+        path = unicodedata.normalize("NFC", path)
+    if "\\" in path or "/" in path:
+        return re.sub(r"[\\/]+(\.[\\/]+)*", "/", path).removeprefix("./")
+    return path
+
+
+def _stem(path: str) -> str:
+    return EXTENSION.sub("", path).casefold()
+
+
+def _grouped(keys: Iterable[str | None], images: Images) -> dict[str, list[SourceImage]]:
+    groups: dict[str, list[SourceImage]] = {}
+    for key, image in zip(keys, images, strict=True):
+        if key:
+            groups.setdefault(key, []).append(image)
+    return groups
+
+
+def several_pictures(images: Images) -> bool:
+    return len(images) > 1 and len({image.picture or image.path for image in images}) > 1
+
+
+class ImageIndex:
+    """A centre's files under each name that a sheet may use."""
+
+    def __init__(self, images: Images) -> None:
+        self._images = images
+        self._stems = [_stem(_plain(image.path)) for image in images]
+        self._by_stem = _grouped(self._stems, images)
+        self._by_uid = _grouped((image.sop_uid for image in images), images)
+        self._by_accession = _grouped(
+            ((image.accession or "").strip().casefold() for image in images), images
+        )
+        self._by_ending: dict[int, dict[str, list[SourceImage]]] = {}
+
+    def resolve(
+        self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults
+    ) -> dict[str, Images]:
+        """The files that each cell means, given the rows that hold it. One that means none is left out."""
+        fits = {cell: fit for cell in rows if (fit := self._fit(cell, match)).images}
+        if any(fit.loose or fit.outside for fit in fits.values()):
+            fits = _settle_rivals(fits)
+        for cell in (cell for cell, fit in fits.items() if fit.ambiguous):
+            faults.add(
+                "the image cannot be told from another that fits as well. Write its whole path within "
+                "`images` as text, or say what the column holds with `match: path`, `uid` or `accession`.",
+                rows[cell],
+            )
+        return {cell: fit.images for cell, fit in fits.items() if not fit.ambiguous}
+
+    def _fit(self, cell: str, match: str | None) -> Fit:
+        ways = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession}
+        fits = [fit for way in ([ways[match]] if match else ways.values()) if (fit := way(cell)).images]
+        if len(fits) < 2:
+            return fits[0] if fits else Fit()
+        fits = [fit for fit in fits if not fit.loose] or fits
+        kept = {frozenset(image.picture or image.path for image in fit.images if image.kept) for fit in fits}
+        return fits[0]._replace(ambiguous=True) if len(kept) > 1 else fits[0]
+
+    def _as_uid(self, cell: str) -> Fit:
+        if not (images := self._by_uid.get(cell)):
+            return Fit()
+        return Fit(images, several_pictures([image for image in images if image.kept]))
+
+    def _as_accession(self, cell: str) -> Fit:
+        """An accession number stands for a whole examination, so for all its images."""
+        if not self._by_accession:
+            return Fit()
+        return _padded(cell, self._by_accession) or Fit(self._by_accession.get(cell.casefold(), ()))
+
+    def _as_path(self, cell: str) -> Fit:
+        path = _plain(cell)
+        stem = _stem(path)
+        if padded := _padded(cell, self._ending_in(1)):
+            return padded._replace(ambiguous=padded.ambiguous or several_pictures(padded.images))
+        images, outside = self._ending_in(stem.count("/") + 1).get(stem), ""
+        if not images and "/" in stem:
+            images, outside = self._from_elsewhere(stem)
+        if not images:
+            return Fit()
+        if len(images) > 1:
+            images = _closest(path, images)
+        named = path.rpartition("/")[2].casefold()
+        loose = len(stem) < len(path) and not _plain(images[0].path).casefold().endswith(named)
+        return Fit(images, several_pictures(images), loose and bool(EXTENSION.search(path)), outside)
+
+    def _from_elsewhere(self, stem: str) -> tuple[list[SourceImage] | None, str]:
+        """For a path that starts above `images`, as those of the exporting machine do."""
+        outside, rest = "", stem
+        while "/" in rest:
+            folder, _, rest = rest.partition("/")
+            outside += f"{folder}/"
+            if rest in self._by_stem:
+                return self._by_stem[rest], outside
+        # Folders that differ can be overlooked only where a file's name alone tells every file apart.
+        if ABSOLUTE.match(stem) and len(self._ending_in(1)) == len(self._by_stem):
+            return self._ending_in(1).get(rest), outside
+        return None, ""
+
+    def _ending_in(self, parts: int) -> dict[str, list[SourceImage]]:
+        """The files by the last parts of their paths. Every patient's folder may hold an IM0001."""
+        if parts not in self._by_ending:
+            split = (stem.rsplit("/", parts) for stem in self._stems)
+            endings = ("/".join(path[-parts:]) if len(path) >= parts else None for path in split)
+            self._by_ending[parts] = _grouped(endings, self._images)
+        return self._by_ending[parts]
+
+
+def _padded(cell: str, by_name: Mapping[str, Images]) -> Fit | None:
+    """For a number whose leading zeros a spreadsheet has dropped, or to which pandas has added `.0`."""
+    if not (number := WHOLE_NUMBER.fullmatch(cell)):
+        return None
+    if cell in by_name and not isinstance(cell, StoredAsNumber):
+        return None
+    digits = number[1]
+    names = [
+        name for zeros in range(LONGEST_NUMBER - len(digits)) if (name := "0" * zeros + digits) in by_name
+    ]
+    return Fit(by_name[names[0]], len(names) > 1, loose=names[0] != digits) if names else None
+
+
+def _closest(path: str, images: Images) -> Images:
+    """Of files that share a stem, those with the cell's extension, its whole path and its letter case."""
+    name = path.rpartition("/")[2]
+    tests: list[Callable[[str], bool]] = [
+        lambda other: name == EXTENSION.sub("", name) or other.casefold().endswith(name.casefold()),
+        lambda other: _stem(other) == _stem(path),
+        lambda other: f"/{path}".endswith(f"/{other}") or f"/{other}".endswith(f"/{path}"),
+    ]
+    for test in tests:
+        images = [image for image in images if test(_plain(image.path))] or images
+    if len({_stem(image.path) for image in images}) == 1:  # such as a DICOM and its unreadable preview
+        return [image for image in images if image.kept] or images
+    return images
+
+
+def _settle_rivals(fits: dict[str, Fit]) -> dict[str, Fit]:
+    """Cells that name different files must not all land on the one file that is there."""
+    firm = {image.path for fit in fits.values() if not fit.loose for image in fit.images}
+    fits = {cell: fit for cell, fit in fits.items() if not (fit.loose and fit.images[0].path in firm)}
+    folders = defaultdict(set)
+    for fit in fits.values():
+        folders[fit.images[0].path].add(fit.outside)
+    return {
+        cell: fit._replace(ambiguous=True) if fit.outside and len(folders[fit.images[0].path]) > 1 else fit
+        for cell, fit in fits.items()
+    }

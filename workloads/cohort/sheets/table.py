@@ -1,0 +1,170 @@
+"""The table inside a sheet: its heading row and its body, without titles, notes and totals."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from workloads.cohort.centre import LabelSheet, LesionSheet
+from workloads.cohort.sheets.faults import Faults, quoted
+from workloads.cohort.sheets.grid import Grid, read_grids
+from workloads.cohort.sheets.matching import EXTENSION
+from workloads.cohort.sheets.words import TOTALS, fold
+from workloads.errors import InputError
+
+HEADING_WITHIN = 100  # rows
+SPACE = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u202a\u202c\ufeff"
+ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+IMAGE_HEADINGS = (
+    "image image_path path file_path file file_name image_file image_name image_id image_index 파일명 "
+    "sop_instance_uid sop_uid accession_number accession_no accession"
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    places: dict[str, int]  # the column of each role (image, patient, ...) that the sheet has
+    rows: list[list[str]]
+    numbers: list[int]  # of the rows, as the spreadsheet shows them
+    faults: Faults
+
+    def column(self, place: int) -> list[str]:
+        return [_tidy(row[place]) for row in self.rows]
+
+    def cells(self, role: str) -> list[str]:
+        """A role's column, which is blank where the sheet has none."""
+        return self.column(self.places[role]) if role in self.places else [""] * len(self.rows)
+
+    def ids(self, role: str) -> list[str]:
+        """A column of identifiers, of which every row needs one."""
+        cells = self.cells(role)
+        for number, cell in zip(self.numbers, cells, strict=True):
+            if not cell:
+                self.faults.add(f"{self.name(role)} is blank. Fill it in, or delete the row.", [number])
+            elif "+" in cell and ROUNDED.fullmatch(cell):
+                self.faults.add(
+                    f"{self.name(role)} holds a long number that a spreadsheet has rounded. "
+                    "Export it again with that column formatted as text.",
+                    [number],
+                )
+        return cells
+
+    def name(self, role: str) -> str:
+        return f"column {self.headings[self.places[role]]!r}"
+
+    def listed(self) -> str:
+        return _listed(self.headings)
+
+
+def read_table(
+    sheet: LabelSheet | LesionSheet, usual: Mapping[str, str], also_read: Collection[str], faults: Faults
+) -> Table:
+    """`usual` has each role's usual headings, best first; `also_read` has further folded headings."""
+    declared = {role: heading for role, heading in sheet.columns if heading}
+    taken = {*map(fold, declared.values()), *also_read}
+    wanted = {
+        role: [fold(declared[role])]
+        if role in declared
+        else [heading for heading in map(fold, headings.split()) if heading not in taken]
+        for role, headings in {"image": IMAGE_HEADINGS, **usual}.items()
+    }
+    grid, above, headings = _find_headings(read_grids(sheet, faults), wanted, also_read, faults)
+    folded = [fold(heading) for heading in headings]
+    places = {}
+    for role, choices in wanted.items():
+        if found := [heading for heading in choices if heading in folded]:
+            places[role] = folded.index(found[0])
+        elif role in declared or role == "image":
+            faults.add(
+                f"it has no column {declared.get(role, role)!r}. {_listed(headings)} "
+                f"Give the right heading as `columns: {{{role}: ...}}`."
+            )
+    for place, heading in enumerate(folded):
+        if (place in places.values() or heading in also_read) and heading in folded[place + 1 :]:
+            faults.add(f"two columns are headed {headings[place]!r}. Rename or delete one.")
+    faults.raise_any()
+    rows, numbers = _body(grid, above, headings, places["image"], faults)
+    return Table(headings, places, rows, numbers, faults)
+
+
+def _find_headings(
+    grids: list[Grid], wanted: Mapping[str, list[str]], also_read: Collection[str], faults: Faults
+) -> tuple[Grid, int, list[str]]:
+    """The reading of the file, and the row in it, that has the most headings that we look for."""
+    known = {*also_read, *(heading for choices in wanted.values() for heading in choices)}
+    candidates = []
+    for grid in grids:
+        with suppress(InputError):  # quotes need not pair up under the wrong separator
+            for above, row in enumerate(islice(grid.rows(), HEADING_WITHIN)):
+                headings = [_tidy(cell) for cell in row]
+                folded = set(map(fold, headings)) - {""}
+                has_image = not folded.isdisjoint(wanted["image"])
+                score = (len(folded & known), has_image, len(folded) > 1)
+                candidates += [(score, grid, above, headings)] if folded else []
+    if not candidates:
+        raise faults.error("it is empty. It needs a row of headings, and then a row for each image.")
+    tabs = {grid.tab: None for (count, has_image, _), grid, _, _ in candidates if has_image and count > 1}
+    if len(tabs) > 1:
+        raise faults.error(f"worksheets {', '.join(map(repr, tabs))} all fit. Choose one with `worksheet:`.")
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _body(
+    grid: Grid, above: int, headings: list[str], image: int, faults: Faults
+) -> tuple[list[list[str]], list[int]]:
+    rows, numbers, width = [], [], len(headings)
+    for number, row in enumerate(islice(grid.rows(), above + 1, None), above + 2):
+        if len(row) < width:
+            row = row + [""] * (width - len(row))
+        key = _tidy(row[image])
+        if key == headings[image] or (not _could_be_an_id(key) and _is_aside(row, key)):
+            continue
+        if len(row) > width and any(map(_tidy, row[width:])):
+            faults.add(
+                "there are more cells than headings. Put quotes round any cell that holds the separator.",
+                [number],
+            )
+            continue
+        rows.append(row)
+        numbers.append(number)
+    while rows and _is_footer(rows[-1], image, first=rows[0]):
+        del rows[-1], numbers[-1]
+    return rows, numbers
+
+
+def _could_be_an_id(key: str) -> bool:
+    return key.isascii() and " " not in key and "#" not in key and ("." in key or key[-1:].isdigit())
+
+
+def _is_aside(row: list[str], key: str) -> bool:
+    """An empty row, a comment or a total."""
+    first = next(filter(None, map(_tidy, row)), "")
+    if not first or (first.startswith("# ") and not EXTENSION.search(key)):
+        return True
+    return fold(key or first).rstrip(":") in TOTALS
+
+
+def _is_footer(row: list[str], image: int, first: list[str]) -> bool:
+    """A lone phrase under the table, such as `Exported on 3 May`, and not an image whose labels are blank."""
+    filled = [cell for cell in map(_tidy, row) if cell]
+    if len(filled) > 1 or EXTENSION.search(filled[0]):
+        return False
+    return " " in filled[0] and (not _tidy(row[image]) or " " not in _tidy(first[image]))
+
+
+def _tidy(cell: str) -> str:
+    text = cell.strip(SPACE)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text)
+    if text.startswith(("=", "'")):  # ="007" and '007 are how exporters make Excel keep the zeros
+        text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.strip("'")
+    return cell if text == cell else text  # an unchanged cell keeps its type
+
+
+def _listed(headings: list[str]) -> str:
+    if any(re.search(r"\d{3}|^\d|\.\w{3}$", cell) for cell in headings):
+        return "Its first row may hold data and not headings."
+    return f"Its headings are {', '.join(quoted(heading) for heading in headings[:40] if heading)}."
