@@ -2,13 +2,19 @@
 
 import json
 import os
+import re
 import shutil
+import stat
 import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from workloads.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
@@ -16,7 +22,7 @@ if TYPE_CHECKING:
 UNFINISHED = ".unfinished"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """A file found under a folder."""
 
@@ -80,9 +86,9 @@ class Location:
     def write_bytes(self, data: bytes) -> None:
         """Replace the file whole: a reader, or a crash, sees the old content or the new, never a part."""
         if not self.is_local:
-            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-                stream.write(data)
-            return
+            # pyarrow completes an abandoned upload, so keep it off the thread that Ctrl-C interrupts.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self._upload, data).result()
         target = Path(self.uri)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
@@ -94,6 +100,11 @@ class Location:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+        return None
+
+    def _upload(self, data: bytes) -> None:
+        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+            stream.write(data)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
@@ -103,6 +114,8 @@ class Location:
 
     def files(self) -> list[Entry]:
         """Every file below this folder, sorted by path. A missing folder has none."""
+        if self.is_local:
+            return sorted(_walk(self.uri), key=lambda entry: entry.path)
         from pyarrow.fs import FileSelector
 
         found = self.filesystem.get_file_info(FileSelector(self.path, allow_not_found=True, recursive=True))
@@ -119,6 +132,36 @@ class Location:
                 shutil.rmtree(self.uri)
             elif self.exists():
                 self.filesystem.delete_dir(self.path)
+
+
+def file_name(text: str) -> str:
+    """A name for one file or folder, safe in any storage. Different texts get different names."""
+    plain = re.sub(r"[^\w-]+", "_", text)[:50]
+    return plain if plain == text else f"{plain}-{fingerprint(text)[:6]}"
+
+
+def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[Entry]:
+    """Unlike pyarrow's listing, this survives looping links and names that are not UTF-8."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    try:
+        items = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for item in items:
+        try:
+            status = item.stat()
+        except OSError:
+            if item.is_symlink():  # broken, but its reader should get to say so
+                yield Entry(prefix + item.name, 0, 0)
+            elif os.path.lexists(item.path) or not os.access(folder, os.X_OK):
+                raise
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            yield from _walk(item.path, f"{prefix}{item.name}/", (*above, real))
+        elif stat.S_ISREG(status.st_mode):
+            # unzip and `cp -p` set the modification time back, but cannot do so to the change time.
+            yield Entry(prefix + item.name, status.st_size, status.st_ctime_ns)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ def decode(cell: bytes, size: int) -> np.ndarray:
     zigzag = planes[1].astype(np.uint16) << 8 | planes[0]
     pixels = (zigzag >> 1) ^ -(zigzag & 1)
     # Several times faster than cumsum, which walks down each column in turn.
-    for above, row in zip(pixels[:-1], pixels[1:], strict=True):
+    for above, row in pairwise(pixels):
         row += above
     return pixels
 

@@ -66,10 +66,11 @@ class Cohort:
         image_size: int,
         synthetic: Sequence[str] = (),
         summary: dict[str, Any] | None = None,
+        reader_version: int = 0,
     ) -> "Cohort":
         """A cohort that can be read at once, and opened by others after `publish`."""
         cases = tuple(sorted(cases, key=lambda case: case.image_id))
-        content = fingerprint(FORMAT_VERSION, findings, centres, image_size, synthetic, _portable(cases))
+        content = fingerprint(reader_version, findings, centres, image_size, synthetic, _portable(cases))
         # The same cases can come with another summary or from other shards, and nothing is overwritten.
         edition = fingerprint(summary, [(case.patient, addresses[case.image_id]) for case in cases])
         return Cohort(

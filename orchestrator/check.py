@@ -1,0 +1,166 @@
+"""What would go wrong with a study, found without starting Ray or leaving anything in the storage."""
+
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Literal
+
+from orchestrator.ingest import take_stock
+from orchestrator.study import Study
+from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
+from workloads.cohort.decode import Batch, Coded, as_records, read_apart
+from workloads.cohort.radiograph import NO_PATIENT
+from workloads.cohort.sheets import Sheets, SourceImage, read_sheets
+from workloads.cohort.stock import Stock
+from workloads.cohort.store import Address
+from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
+from workloads.errors import CxrError
+from workloads.fingerprint import fingerprint
+from workloads.storage import UNFINISHED, Entry, Location
+
+Level = Literal["ok", "warning", "error"]
+Remarks = Iterator[tuple[Level, str]]
+
+SAMPLE_FILES = (8, 300)  # the least and most of a centre's new files that are read
+SAMPLE_BYTES = 64 * 2**20
+FEW_POSITIVES = 20
+STORED_BYTES_A_PIXEL = 0.9
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    level: Level
+    message: str
+
+
+def run_checks(study: Study) -> list[Result]:
+    return [
+        Result(name, level, message)
+        for name, check in CHECKS.items()
+        for level, message in _caught(check(study))
+    ]
+
+
+def _caught(remarks: Remarks) -> Remarks:
+    """An error ends only the check that met it, so that one run shows everything."""
+    try:
+        yield from remarks
+    except (CxrError, OSError) as error:
+        yield "error", str(error)
+
+
+def _storage(study: Study) -> Remarks:
+    probe = _nearest_existing(study.storage) / f".{uuid.uuid4().hex}{UNFINISHED}"
+    try:
+        probe.write_bytes(b"")
+        probe.delete()
+    except OSError as error:
+        yield "error", f"cannot write to {study.storage}: {error.strerror or error}. Choose another storage."
+    else:
+        yield "ok", f"{study.storage} can be written"
+
+
+def _nearest_existing(folder: Location) -> Location:
+    return _nearest_existing(folder.parent) if folder.is_local and not folder.exists() else folder
+
+
+def _sheets(study: Study) -> Remarks:
+    trainable = Counter[str]()
+    complete = True
+    for name, centre in study.centres.items():
+        try:
+            rows = read_sheets(name, centre, study.findings).labels.annotations.values()
+        except (CxrError, OSError) as error:
+            complete = False
+            yield "error", str(error)
+            continue
+        positives = {f: sum(bool(row.labels[i]) for row in rows) for i, f in enumerate(study.findings)}
+        yield "ok", f"{name} has labels for {len(rows):,} images"
+        if few := [f"{f} ({count})" for f, count in positives.items() if count < FEW_POSITIVES]:
+            yield "warning", f"{name} has too few positives to judge {', '.join(few)}"
+        if name in study.training_centres:
+            trainable.update(positives)
+    if complete and (never := [finding for finding in study.findings if not trainable[finding]]):
+        yield "warning", f"no training centre has a positive for {', '.join(never)}, so it cannot be learnt"
+
+
+def _images(study: Study) -> Remarks:
+    for name in study.centres:
+        yield from _caught(_centre_images(study, name))
+
+
+def _centre_images(study: Study, name: str) -> Remarks:
+    stock = take_stock(study, name)
+    new = stock.unread()
+    outcomes = read_apart(Batch(stock.ledger, _sample(new)))
+    nowhere = {each.image_id: Address("", 0) for each in outcomes.values() if isinstance(each, Coded)}
+    stock.add(as_records(outcomes, nowhere))
+    records = stock.records()
+    sound = sum(record.verdict == "kept" for record in records)
+    yield (
+        "ok",
+        f"{name} has {len(stock.files):,} files; {sound:,} of the {len(records):,} read are radiographs",
+    )
+    for reason, count in Counter(r.reason for r in records if r.verdict == "quarantined").most_common():
+        yield "warning", f"{name}: {count:,} of those read are quarantined: {reason}"
+    yield from _room(study, name, len(new))
+    try:
+        sheets = read_sheets(name, study.centres[name], study.findings)
+    except (CxrError, OSError):
+        return  # the check of the sheets has said why
+    yield from _estimate(stock, sheets) if stock.unread() else _rehearse(study, stock, sheets)
+
+
+def _sample(files: Sequence[Entry]) -> tuple[Entry, ...]:
+    least, most = SAMPLE_FILES
+    shuffled = sorted(files, key=lambda file: fingerprint(file.path))[:most]
+    affordable = sum(total <= SAMPLE_BYTES for total in accumulate(file.size for file in shuffled))
+    return tuple(shuffled[: max(least, affordable)])
+
+
+def _room(study: Study, name: str, new_files: int) -> Remarks:
+    if study.storage.is_local:
+        free = shutil.disk_usage(_nearest_existing(study.storage).path).free
+        if (needed := new_files * study.model.image_size**2 * STORED_BYTES_A_PIXEL) > free:
+            yield (
+                "warning",
+                f"{name} needs about {needed / 1e9:.1f} GB of storage, and {free / 1e9:.1f} GB is free",
+            )
+
+
+def _rehearse(study: Study, stock: Stock, sheets: Sheets) -> Remarks:
+    """Every file is known, so assemble the centre just as an ingest would."""
+    name = stock.ledger.centre
+    assembly = assemble({name: stock.records()}, {name: sheets}, fingerprint, {}, study.split)
+    summary = summarise(assembly, study.findings, [name])
+    centre = summary["centres"][name]
+    yield from (("error", fault) for fault in faults(summary))
+    for each in centre["left_out"]:
+        if each["reason"] in (NO_ROW, NO_PATIENT, SHARED_PICTURE):
+            yield "warning", f"{name}: {each['files']:,} files are left out: {each['reason']}"
+    for remark in (*map(describe_problem, centre["problems"]), *centre["notes"]):
+        yield "warning", f"{name}: {remark}"
+
+
+def _estimate(stock: Stock, sheets: Sheets) -> Remarks:
+    """Match the labels with what is known: every file's path, and the sample's UIDs and accession numbers."""
+    name, read, unread = stock.ledger.centre, stock.records(), stock.unread()
+    if not (sound := [record.file.path for record in read if record.picture]):
+        yield "warning", f"{name}: no radiograph is among the files read. `cxr inspect` says why of any file."
+        return
+    # Lesions need their images' sizes, and an unread file may be no image at all.
+    labels_alone = replace(sheets, centre=sheets.centre.model_copy(update={"lesions": None}))
+    matched = labels_alone.match([*map(as_source, read), *(SourceImage(file.path) for file in unread)])
+    if lacking := sum(path not in matched.annotations for path in sound):
+        yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"
+    if any(
+        file.path in matched.annotations for file in unread
+    ):  # the rows go by path, so all could be matched
+        yield from (("warning", f"{name}: {describe_problem(p)}") for p in merge_problems(matched.problems))
+
+
+CHECKS: dict[str, Callable[[Study], Remarks]] = {"storage": _storage, "sheets": _sheets, "images": _images}

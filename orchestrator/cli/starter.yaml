@@ -1,0 +1,33 @@
+# A study: what to look for, and in whose images. Paths are relative to this file, or URIs such as s3://bucket/key.
+# Any key can be replaced on the command line: cxr run study.yaml model.image_size=512
+
+findings: [nodule, consolidation, interstitial_opacity, pleural_effusion, pneumothorax]
+
+centres:
+  # One entry a hospital. Each gets its own verdict.
+  hospital_a:
+    images: hospital_a/images      # DICOM, PNG or JPEG, searched to any depth
+    labels: hospital_a/labels.csv  # columns: image, optionally patient and split, and one for each finding
+
+  # A hospital whose sheets have headings and words of their own:
+  # hospital_b:
+  #   images: hospital_b/export
+  #   labels:
+  #     file: hospital_b/reads.xlsx
+  #     columns: {image: Accession, patient: MRN, findings: Impression}
+  #     blank: absent              # what an empty cell means: absent or unknown
+  #   lesions:                     # points, boxes, polygons or masks, for the patch stage
+  #     file: hospital_b/boxes.csv
+  #     columns: {image: Accession, finding: Label, x: Left, y: Top, width: W, height: H}
+  #   names:
+  #     nodule: [Nodule, Mass]
+  #   ignore: [Normal, Cardiomegaly]  # any other word is an error, so a typo cannot become a negative
+
+# storage: runs                    # a folder or URI that every node can reach
+# recipe: default                  # or paper
+# seed: 0
+# split: {train: 0.7, validation: 0.1, test: 0.2}  # of each centre's patients
+# model: {backbone: resnet50, weights: imagenet, image_size: 1024}  # weights: imagenet, none or a file
+# train:
+#   workers: auto                  # every GPU, else one CPU worker
+#   centres: all                   # train on some, still test on all

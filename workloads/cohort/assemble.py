@@ -1,0 +1,190 @@
+"""Join pictures, labels and patients into cases, and account for every file. Nothing here touches a disk."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from workloads.cohort.case import Case, Split
+from workloads.cohort.ledger import Picture, Record, Verdict
+from workloads.cohort.patients import Patient, Placement, place
+from workloads.cohort.radiograph import NO_PATIENT
+from workloads.cohort.sheets import Annotation, Problem, Sheets, SourceImage
+from workloads.cohort.split import SplitSettings
+from workloads.cohort.store import Address
+
+NO_ROW = "no usable row in the label sheet"
+DUPLICATE = "the same picture as another file"
+SHARED_PICTURE = "its patient shares a picture with a patient in another split"
+OVERLAP = "the label sheet puts its patient in two splits"
+
+Pseudonymise = Callable[..., str]
+
+
+@dataclass(slots=True)
+class Fate:
+    """What became of one file, filled in step by step. Private, since it holds the path."""
+
+    centre: str
+    path: str
+    verdict: Verdict
+    reason: str
+    image_id: str = ""
+    patient: str = ""
+    split: str = ""
+
+    def leave_out(self, verdict: Verdict, reason: str) -> None:
+        self.verdict, self.reason = verdict, reason
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """A labelled picture under one of its names."""
+
+    fate: Fate
+    picture: Picture
+    annotation: Annotation
+    has_patient: bool
+
+
+@dataclass(frozen=True)
+class Assembly:
+    fates: list[Fate] = field(default_factory=list)
+    problems: dict[str, list[Problem]] = field(default_factory=dict)  # by centre
+    copies: dict[str, list[Copy]] = field(default_factory=dict)  # by image_id; the kept one comes first
+    cases: list[Case] = field(default_factory=list)
+    memory: dict[str, Split] = field(default_factory=dict)
+
+    @property
+    def addresses(self) -> dict[str, Address]:
+        return {image_id: copies[0].picture.address for image_id, copies in self.copies.items()}
+
+
+def assemble(
+    records: Mapping[str, Sequence[Record]],
+    sheets: Mapping[str, Sheets],
+    pseudonym: Pseudonymise,
+    earlier: Mapping[str, Split],
+    settings: SplitSettings,
+) -> Assembly:
+    """`records` are by centre and sorted by path; of several copies of a picture the first is kept."""
+    assembly = Assembly()
+    copies = []
+    for centre in sorted(records):
+        matched = sheets[centre].match([as_source(record) for record in records[centre]])
+        fates = [Fate(centre, record.file.path, record.verdict, record.reason) for record in records[centre]]
+        copies += _labelled(records[centre], fates, matched.annotations, pseudonym)
+        assembly.fates.extend(fates)
+        assembly.problems[centre] = list(matched.problems)
+
+    placement = place(_patients(copies), earlier, settings)
+    assembly.memory.update(placement.memory)
+    for same in _grouped(copies, lambda copy: copy.picture.image_id):
+        if ordered := _keep_one(same, placement):
+            assembly.copies[ordered[0].picture.image_id] = ordered
+            assembly.cases.append(_as_case(ordered, placement, sheets[ordered[0].fate.centre].findings))
+    return assembly
+
+
+def as_source(record: Record) -> SourceImage:
+    if not record.picture:
+        return SourceImage(record.file.path, kept=False)
+    image_id, header, _ = record.picture
+    known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
+    return SourceImage(record.file.path, *known, picture=image_id)
+
+
+def _labelled(
+    records: Sequence[Record], fates: Sequence[Fate], rows: Mapping[str, Annotation], pseudonym: Pseudonymise
+) -> list[Copy]:
+    """The pictures that have a row and a patient. The sheet names the patient, or else the file does."""
+    pictures = [(fate, record.picture) for record, fate in zip(records, fates, strict=True) if record.picture]
+    # Where the sheet names the patient of only some images, the files' own ids carry that name to the rest.
+    names = defaultdict(set)
+    for fate, picture in pictures:
+        if picture.header.patient_id and (row := rows.get(fate.path)) and row.patient:
+            names[picture.header.patient_id].add(row.patient)
+    renamed = {in_file: in_sheet.pop() for in_file, in_sheet in names.items() if len(in_sheet) == 1}
+
+    copies = []
+    for fate, picture in pictures:
+        fate.image_id = picture.image_id
+        if not (row := rows.get(fate.path)):
+            fate.leave_out("skipped", NO_ROW)
+            continue
+        in_file = picture.header.patient_id or ""
+        patient = row.patient or renamed.get(in_file, in_file)
+        if not patient and picture.header.format == "dicom":
+            fate.leave_out("quarantined", NO_PATIENT)
+            continue
+        fate.patient = pseudonym(fate.centre, patient) if patient else pseudonym(fate.centre, "", fate.path)
+        copies.append(Copy(fate, picture, row, bool(patient)))
+    return copies
+
+
+def _patients(copies: Sequence[Copy]) -> list[Patient]:
+    patients = []
+    for own in _grouped(copies, lambda copy: copy.fate.patient):
+        declared = {copy.annotation.split for copy in own if copy.annotation.split}
+        if len(declared) > 1:
+            for copy in own:
+                copy.fate.leave_out("quarantined", OVERLAP)
+                copy.fate.split = copy.annotation.split or ""
+            continue
+        image_ids = frozenset(copy.picture.image_id for copy in own)
+        findings = frozenset(i for copy in own for i, label in enumerate(copy.annotation.labels) if label)
+        first = own[0].fate
+        patients.append(Patient(first.patient, first.centre, image_ids, findings, next(iter(declared), None)))
+    return patients
+
+
+def _keep_one(same: list[Copy], placement: Placement) -> list[Copy]:
+    """Settle the fates of one picture's copies. Returns them with the kept one first, if one is kept."""
+    kept = None
+    for copy in same:
+        fate = copy.fate
+        if fate.patient in placement.splits:
+            fate.split, fate.patient = placement.splits[fate.patient], placement.persons[fate.patient]
+            if kept:
+                fate.leave_out("skipped", DUPLICATE)
+            kept = kept or copy
+        elif fate.verdict == "kept":
+            fate.leave_out("skipped", SHARED_PICTURE)
+    return [kept, *(copy for copy in same if copy is not kept)] if kept else []
+
+
+def agreed_labels(same: Sequence[Copy]) -> tuple[tuple[bool | None, ...], bool]:
+    """The labels of a picture, unknown where its copies contradict each other, and whether any do."""
+    if len(same) == 1:
+        return tuple(same[0].annotation.labels), False
+    votes = [set(labels) - {None} for labels in zip(*(copy.annotation.labels for copy in same), strict=True)]
+    disputed = any(len(vote) > 1 for vote in votes)
+    return tuple(vote.pop() if len(vote) == 1 else None for vote in votes), disputed
+
+
+def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]) -> Case:
+    fate, header, row = same[0].fate, same[0].picture.header, same[0].annotation
+    labels, _ = agreed_labels(same)
+    present = {finding for finding, label in zip(findings, labels, strict=True) if label}
+    drawn = next((copy.annotation.lesions for copy in same if copy.annotation.lesions), ())
+    return Case(
+        image_id=fate.image_id,
+        patient=fate.patient,
+        centre=fate.centre,
+        split=placement.splits[fate.patient],
+        labels=labels,
+        lesions=tuple(lesion for lesion in drawn if lesion.finding in present),
+        rows=header.rows,
+        columns=header.columns,
+        vendor=header.vendor,
+        view=row.view or header.view,
+        sex=row.sex or header.sex,
+        age=header.age if row.age is None else row.age,
+        burned_in=any(copy.picture.header.burned_in for copy in same),
+    )
+
+
+def _grouped(copies: Iterable[Copy], key: Callable[[Copy], str]) -> Iterable[list[Copy]]:
+    groups = defaultdict(list)
+    for copy in copies:
+        groups[key(copy)].append(copy)
+    return groups.values()

@@ -1,0 +1,109 @@
+"""What each of a centre's files was found to be, so that none is decoded twice.
+
+Each batch adds a part once its pictures are stored, so a killed ingest keeps every finished batch.
+"""
+
+import json
+import uuid
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
+
+from workloads.cohort import private
+from workloads.cohort.radiograph import READER_VERSION, Header, Polarity
+from workloads.cohort.store import Address
+from workloads.fingerprint import fingerprint
+from workloads.storage import UNFINISHED, Entry, Location, file_name
+
+Verdict = Literal["kept", "skipped", "quarantined"]
+VERDICTS: tuple[Verdict, ...] = ("kept", "skipped", "quarantined")
+
+# The one verdict that says nothing of the file's content, and so is never kept.
+UNREADABLE = "could not be read; check its permissions or link, and the next ingest tries again"
+
+_HEADER_FIELDS = [each.name for each in fields(Header)]
+
+
+class Picture(NamedTuple):
+    image_id: str
+    header: Header
+    address: Address
+
+
+class Record(NamedTuple):
+    """What came of reading one file. No label, and no other file, has a say in it."""
+
+    file: Entry
+    verdict: Verdict
+    reason: str = ""
+    picture: Picture | None = None  # of a kept file
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The records of one folder, read in one way."""
+
+    storage: Location
+    centre: str
+    images: Location
+    polarity: Polarity | None
+    image_size: int
+
+    @property
+    def parts(self) -> Location:
+        reading = fingerprint(self.centre, self.images.uri, self.polarity, self.image_size, READER_VERSION)
+        return self.storage / private.FOLDER / "ledger" / reading
+
+    @property
+    def shards(self) -> str:
+        """The folder of the pictures, relative to the storage."""
+        return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
+
+    def add(self, records: Iterable[Record]) -> None:
+        part = json.dumps([_as_row(record) for record in records if record.reason != UNREADABLE])
+        (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
+
+    def recall(self, files: Sequence[Entry]) -> dict[str, Record]:
+        """By path, the records of those files that have not changed and whose pictures are still stored."""
+        current = set(files)
+        stored = {f"{self.shards}/{shard.path}" for shard in (self.storage / self.shards).files()}
+        parts = [part for part in self._parts() if part.name.endswith(".json")]
+        with ThreadPoolExecutor(16) as pool:
+            rows = (row for part in pool.map(Location.read_bytes, parts) for row in json.loads(part))
+            return {
+                record.file.path: record
+                for record in map(_from_row, rows)
+                if record.file in current and (not record.picture or record.picture.address.shard in stored)
+            }
+
+    def compact(self, records: Iterable[Record]) -> None:
+        """Replace the parts with one that holds `records`, and clear away what killed writers left."""
+        if len(parts := self._parts()) > 1:
+            self.add(records)
+            with ThreadPoolExecutor(16) as pool:
+                list(pool.map(Location.delete, parts))
+        for shard in (self.storage / self.shards).files():
+            if shard.path.endswith(UNFINISHED):
+                (self.storage / self.shards / shard.path).delete()
+
+    def _parts(self) -> list[Location]:
+        folder = self.parts
+        return [folder / part.path for part in folder.files()]
+
+
+def _as_row(record: Record) -> list[Any]:
+    row = [record.file.path, record.file.size, record.file.modified_ns, record.verdict, record.reason]
+    if picture := record.picture:
+        row += [picture.image_id, [getattr(picture.header, name) for name in _HEADER_FIELDS], picture.address]
+    return row
+
+
+def _from_row(row: list[Any]) -> Record:
+    path, size, modified_ns, verdict, reason, *stored = row
+    picture = None
+    if stored:
+        image_id, values, address = stored
+        header = Header(*(tuple(value) if isinstance(value, list) else value for value in values))
+        picture = Picture(image_id, header, Address(*address))
+    return Record(Entry(path, size, modified_ns), verdict, reason, picture)

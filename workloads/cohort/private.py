@@ -1,0 +1,73 @@
+"""`<storage>/private/`: the only place that holds anything which leads back to a patient or a file."""
+
+import csv
+import hmac
+import io
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workloads.cohort.case import Split
+from workloads.cohort.split import SplitSettings
+from workloads.errors import CxrError
+from workloads.fingerprint import fingerprint
+from workloads.storage import Location, file_name
+
+FOLDER = "private"
+KEY = f"{FOLDER}/pseudonym.key"
+KEY_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Private:
+    folder: Location
+    key: bytes = field(repr=False)
+
+    @staticmethod
+    def open(storage: Location) -> "Private":
+        """The storage's private folder, with a new key the first time. The caller holds the lease."""
+        folder, key_file = storage / FOLDER, storage / KEY
+        if not key_file.exists():
+            if (folder / "splits").files():
+                raise CxrError(
+                    f"{key_file} is missing, and without it earlier patients would change split. "
+                    f"Restore it, or delete {folder} to start afresh."
+                )
+            if folder.is_local:
+                Path(folder.path).mkdir(parents=True, exist_ok=True)
+                Path(folder.path).chmod(0o700)
+            key_file.write_bytes(secrets.token_bytes(KEY_BYTES))
+        if len(key := key_file.read_bytes()) != KEY_BYTES:
+            raise CxrError(f"{key_file} is damaged. Restore it, or delete {folder} to start afresh.")
+        return Private(folder, key)
+
+    def pseudonym(self, *identity: str) -> str:
+        return hmac.digest(self.key, json.dumps(identity).encode(), "sha256").hex()[:16]
+
+    def earlier_splits(self, settings: SplitSettings) -> dict[str, Split]:
+        """What was drawn before with these settings, for any study in this storage."""
+        file = self._splits(settings)
+        return file.read_json() if file.exists() else {}
+
+    def remember_splits(self, settings: SplitSettings, splits: dict[str, Split]) -> None:
+        self._splits(settings).write_bytes(json.dumps(splits).encode())
+
+    def _splits(self, settings: SplitSettings) -> Location:
+        return self.folder / "splits" / f"{fingerprint(settings.model_dump())}.json"
+
+    def tables(self, study: str) -> Location:
+        """The folder of the tables that the study's latest ingest wrote."""
+        return self.folder / "studies" / file_name(study)
+
+
+def write_table(file: Location, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Write CSV in which a spreadsheet finds no formula."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(headings)
+    writer.writerows(
+        [f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in row] for row in rows
+    )
+    file.write_bytes(text.getvalue().encode("utf-8-sig", "backslashreplace"))

@@ -1,0 +1,123 @@
+"""What a cohort holds and what was left out, in counts alone, so that it can be shown to anyone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from workloads.cohort.assemble import NO_ROW, OVERLAP, Assembly, Copy, agreed_labels
+from workloads.cohort.case import SPLITS, Case
+from workloads.cohort.ledger import VERDICTS
+from workloads.cohort.sheets import Problem
+
+MAX_QUARANTINED_SHARE = 0.25  # of a centre's files that are not skipped
+FEW_FILES = 4  # this many bad files never stop a job, however small
+ROWS_SHOWN = 20
+CROWDED_PATIENT = 0.2  # the share of a centre's images above which one patient id is probably a placeholder
+
+Summary = dict[str, Any]
+
+
+def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str]) -> Summary:
+    cases, outcomes = defaultdict(list), defaultdict[str, Counter[tuple[str, str]]](Counter)
+    for case in assembly.cases:
+        cases[case.centre].append(case)
+    for fate in assembly.fates:
+        outcomes[fate.centre][fate.verdict, fate.reason] += 1
+    by_centre = {
+        centre: {
+            **{v: sum(n for (verdict, _), n in outcomes[centre].items() if verdict == v) for v in VERDICTS},
+            **_counts(cases[centre], findings),
+            "splits": {s: _counts([c for c in cases[centre] if c.split == s], findings) for s in SPLITS},
+            "vendors": _tally(case.vendor for case in cases[centre]),
+            "views": _tally(case.view for case in cases[centre]),
+            "lesions": _tally(lesion.finding for case in cases[centre] for lesion in case.lesions),
+            "left_out": [
+                {"verdict": verdict, "reason": reason, "files": files}
+                for (verdict, reason), files in outcomes[centre].most_common()
+                if verdict != "kept"
+            ],
+            "problems": merge_problems(assembly.problems[centre]),
+            "notes": list(_notes(cases[centre], [assembly.copies[case.image_id] for case in cases[centre]])),
+        }
+        for centre in centres
+    }
+    totals = {verdict: sum(centre[verdict] for centre in by_centre.values()) for verdict in VERDICTS}
+    return totals | {"patients": len({case.patient for case in assembly.cases}), "centres": by_centre}
+
+
+def faults(summary: Summary) -> Iterator[str]:
+    """The reasons not to publish this cohort."""
+    for name, centre in summary["centres"].items():
+        bad = centre["quarantined"]
+        if overlap := sum(each["files"] for each in centre["left_out"] if each["reason"] == OVERLAP):
+            yield (
+                f"{name}: the label sheet puts the same patient in two splits, for {overlap} images. "
+                "Give each patient one split, or remove the split column."
+            )
+        elif not centre["kept"]:
+            yield f"{name}: no image is usable. {_commonest(centre, VERDICTS)}"
+        elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + centre["kept"] + _unused(centre))):
+            yield (
+                f"{name}: {bad} files are quarantined, too many to trust the rest. "
+                f"{_commonest(centre, ['quarantined'])} Mend them, or move them out of the folder."
+            )
+
+
+def describe_problem(problem: dict[str, Any]) -> str:
+    more = problem["count"] - len(problem["rows"])
+    rows = ", ".join(map(str, problem["rows"])) + (f" and {more} more" if more else "")
+    return f"{problem['sheet']}: {problem['kind']}" + (f" (row {rows})" if rows else "")
+
+
+def _unused(centre: Summary) -> int:
+    """Sound images that lack a row. They show that the export is healthy just as kept ones do."""
+    return sum(each["files"] for each in centre["left_out"] if each["reason"] == NO_ROW)
+
+
+def _commonest(centre: Summary, verdicts: Sequence[str]) -> str:
+    causes = [
+        f"{each['reason']} ({each['files']})" for each in centre["left_out"] if each["verdict"] in verdicts
+    ]
+    return f"Commonest causes: {'; '.join(causes[:3])}."
+
+
+def _counts(cases: Sequence[Case], findings: Sequence[str]) -> Summary:
+    labels = [Counter(case.labels[i] for case in cases) for i in range(len(findings))]
+    return {"images": len(cases), "patients": len({case.patient for case in cases})} | {
+        name: {finding: count[value] for finding, count in zip(findings, labels, strict=True)}
+        for name, value in (("positives", True), ("negatives", False), ("unknown", None))
+    }
+
+
+def _tally(values: Iterable[str | None]) -> dict[str, int]:
+    return dict(Counter(value or "unknown" for value in values).most_common())
+
+
+def merge_problems(problems: Iterable[Problem]) -> list[Summary]:
+    rows = defaultdict[tuple[str, str], set[int]](set)
+    for problem in problems:
+        rows[problem.kind, problem.sheet].update(problem.rows)
+    return [
+        {"kind": kind, "sheet": sheet, "rows": sorted(numbers)[:ROWS_SHOWN], "count": len(numbers)}
+        for (kind, sheet), numbers in rows.items()
+    ]
+
+
+def _notes(cases: Sequence[Case], copies: Sequence[Sequence[Copy]]) -> Iterator[str]:
+    if nameless := sum(not same[0].has_patient for same in copies):
+        yield (
+            f"{nameless} images name no patient, so each counts as one. If anyone has several, "
+            "add a patient column, or the test results will flatter the model."
+        )
+    largest = max(Counter(case.patient for case in cases).values(), default=0)
+    if largest > max(20, CROWDED_PATIENT * len(cases)):
+        yield f"One patient has {largest} of the images. If that id is a placeholder, add a patient column."
+    if disputed := sum(agreed_labels(same)[1] for same in copies):
+        yield f"{disputed} pictures have copies with contradicting labels. Those labels count as unknown."
+    declared = [(same[0].annotation.split, case.split) for case, same in zip(cases, copies, strict=True)]
+    if 0 < (blank := sum(not given for given, _ in declared)) < len(declared):
+        yield f"The sheet gives no split for {blank} images. They follow their patient, or else are drawn."
+    if carved := declared.count(("train", "validation")):
+        yield f"The sheet has no validation split, so {carved} of its training images serve as one."
+    if burned := sum(case.burned_in for case in cases):
+        yield f"{burned} images are marked as having burned-in text. They are used but never shown."
