@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from workloads.cohort.centre import Centre, LesionSheet, SheetFile
 from workloads.cohort.sheets.coco import read_coco
 from workloads.cohort.sheets.faults import Faults
-from workloads.cohort.sheets.labels import LabelRows, conflict, read_labels
+from workloads.cohort.sheets.labels import LabelRows, merge, read_labels
 from workloads.cohort.sheets.lesions import read_lesions
 from workloads.cohort.sheets.matching import ImageIndex, several_pictures
 from workloads.cohort.sheets.records import Annotation, Matched, Problem, Role, SourceImage
@@ -67,23 +67,22 @@ class Sheets:
     ) -> tuple[dict[str, Annotation], list[Remark]]:
         faults, rows, said = _faults(self.name, self.centre.labels), self.labels.rows, self.labels.annotations
         found = index.resolve(rows, self.centre.labels.match, faults)
-        cells: dict[str, str] = {}
+        annotations: dict[str, Annotation] = {}
+        first_rows: dict[str, int] = {}
         for cell, files in found.items():
-            for image in files:
-                if (
-                    image.kept
-                    and (first := cells.setdefault(image.path, cell)) != cell
-                    and said[first] != said[cell]
-                ):
-                    faults.add(conflict(said[first], said[cell], rows[first][0], rows[cell][0]))
+            for path in (image.path for image in files if image.kept):
+                pair = (first_rows.setdefault(path, rows[cell][0]), rows[cell][0])
+                annotations[path] = (
+                    merge(annotations[path], said[cell], pair, faults) if path in annotations else said[cell]
+                )
         faults.raise_any()
         if not found and any(image.kept for image in images):
             raise faults.error(
-                f"no row fits any file in {self.centre.images}. The image column should hold a path within that "
-                "folder, a file name, a SOPInstanceUID or an accession number."
+                f"no row fits any file in {self.centre.images}. The image column should hold a path "
+                "within that folder, a file name, a SOPInstanceUID or an accession number."
             )
         remarks: list[Remark] = [(NO_IMAGE, rows[cell], cell) for cell in rows if cell not in found]
-        return {path: said[cell] for path, cell in cells.items()}, remarks
+        return annotations, remarks
 
     def _add_lesions(
         self, sheet: LesionSheet, index: ImageIndex, annotations: dict[str, Annotation]

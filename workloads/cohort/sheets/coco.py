@@ -8,10 +8,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, Validat
 from workloads.cohort.centre import LesionSheet
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.grid import decode, read_bytes
-from workloads.cohort.sheets.shapes import Drawing, Shape, from_pixels, from_polygons
+from workloads.cohort.sheets.shapes import MOST_PIXELS, Drawing, Shape, from_pixels, from_polygons
 from workloads.cohort.sheets.words import Vocabulary
-
-MOST_PIXELS = 200_000_000
 
 
 class _Record(BaseModel):

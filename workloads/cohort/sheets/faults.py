@@ -9,15 +9,8 @@ from workloads.errors import InputError
 MOST_FAULTS = 20
 MOST_ROWS = 10
 # Ids, dates, UIDs, paths and file names. One reaches a label's column when a row slips or a heading is wrong.
-IDENTIFYING = re.compile(r"\d.*\d.*\d|\w.*\d|[\\^@]|\.[^\W\d]|/.*/|.{41}", re.DOTALL)
-SMALL_NUMBER = re.compile(r"-?\d([.,]\d\d?)?")
-
-
-def quoted(word: str) -> str:
-    """A cell's text for a message, unless it might identify someone."""
-    if IDENTIFYING.search(word) and not SMALL_NUMBER.fullmatch(word):
-        return "a value (not shown, since it may identify someone)"
-    return repr(word)
+IDENTIFYING = re.compile(r"\w.*\d|[\\^@]|\.[^\W\d]|/.*/|.{41}", re.DOTALL)
+HARMLESS = re.compile(r"-?\d([.,]\d\d?)?|#[A-Z/0]+[!?]?")  # a small number, or a failed formula
 
 
 @dataclass
@@ -27,6 +20,13 @@ class Faults:
     title: str  # names the centre and the file
     unit: str = "row"
     rows_by_cause: dict[str, list[int]] = field(default_factory=dict)
+    identifiers: set[str] = field(default_factory=set)  # the sheet's own image names and patient ids
+
+    def quoted(self, word: str) -> str:
+        """A cell's text for a message, unless it might identify someone."""
+        if HARMLESS.fullmatch(word) or not (word in self.identifiers or IDENTIFYING.search(word)):
+            return repr(word)
+        return "a value (not shown, since it may identify someone)"
 
     def add(self, cause: str, rows: Iterable[int] = ()) -> None:
         self.rows_by_cause.setdefault(cause, []).extend(rows)

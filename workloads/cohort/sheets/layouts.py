@@ -1,115 +1,140 @@
-"""A label sheet's findings, in any of its three layouts, as labels for each row."""
+"""A label sheet in any of its layouts (a column, a list item or a row for each finding) as labels."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from workloads.cohort.centre import LabelSheet
-from workloads.cohort.sheets.faults import quoted
 from workloads.cohort.sheets.records import Labels
-from workloads.cohort.sheets.table import Table
-from workloads.cohort.sheets.words import EMPTY, NORMAL, UNCERTAIN, Vocabulary, fold, fold_value, truth_words
+from workloads.cohort.sheets.table import Table, grouped, listed
+from workloads.cohort.sheets.words import EMPTY, UNCERTAIN, Vocabulary, fold, fold_value, truth_words
 
 DECLARE_BLANK = "Say what that means with `blank: absent` or `blank: unknown` beside `file`."
 NORMAL_AND_NOT = "the image is called normal and also has a finding. Keep one of the two."
 
 
-def any_present(labels: Iterable[bool | None]) -> bool | None:
+def labels_by_row(table: Table, sheet: LabelSheet, vocabulary: Vocabulary) -> list[Labels]:
+    """The labels of each row's image. A finding that the centre does not label is unknown."""
+    reader, places = _Reader(table, sheet, vocabulary), table.places
+    role = "finding" if "finding" in places else "findings"
+    has_columns = any(vocabulary.meanings.get(fold(heading)) for heading in table.headings)
+    if sheet.columns.findings:
+        labels = reader.lists("findings")
+    elif role not in places or (has_columns and not sheet.columns.finding):
+        labels = reader.columns()
+    elif places.get("value", places[role]) != places[role]:
+        labels = reader.rows_with_values(role)
+    else:
+        labels = reader.rows() if role == "finding" else reader.lists(role)
+    masked = {
+        row: tuple(None if n in vocabulary.unlabelled else label for n, label in enumerate(row))
+        for row in set(labels)
+    }
+    return [masked[row] for row in labels]
+
+
+def _any_present(labels: Iterable[bool | None]) -> bool | None:
     """The label of a finding that has several words, such as nodule and mass."""
     seen = set(labels)
     return True if True in seen else None if None in seen else False
 
 
-def rows_by_cell(cells: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
-    groups = defaultdict(list)
-    for cell, row in zip(cells, rows, strict=True):
-        groups[cell].append(row)
-    return groups
-
-
 @dataclass(frozen=True)
-class LabelReader:
+class _Reader:
     table: Table
     sheet: LabelSheet
     vocabulary: Vocabulary
 
-    def read(self) -> list[Labels]:
-        """The labels of each row's image. A finding that the centre does not label is unknown."""
-        places, declared = self.table.places, self.sheet.columns
-        wide = any(self.vocabulary.meanings.get(fold(heading)) for heading in self.table.headings)
-        if declared.findings:
-            labels = self._lists("findings")
-        elif "finding" in places and (declared.finding or not wide):
-            labels = self._long_with_values() if "value" in places else self._long()
-        elif "findings" in places and not wide:
-            labels = self._lists("findings")
-        else:
-            labels = self._wide()
-        skip = self.vocabulary.unlabelled
-        masked = {
-            row: tuple(None if n in skip else label for n, label in enumerate(row)) for row in set(labels)
-        }
-        return [masked[row] for row in labels]
-
-    def _wide(self) -> list[Labels]:
+    def columns(self) -> list[Labels]:
         table, vocabulary = self.table, self.vocabulary
-        columns = [
-            [
-                n
-                for n, heading in enumerate(table.headings)
-                if place in vocabulary.meanings.get(fold(heading), ())
-            ]
-            if place not in vocabulary.unlabelled
-            else []
-            for place in range(len(vocabulary.findings))
-        ]
-        self._check_wide_headings(columns)
-        truths = self._truths({n: table.column(n) for group in columns for n in group})
-        by_finding = [
-            truths[group[0]]
-            if len(group) == 1
-            else [any_present(row) for row in zip(*(truths[n] for n in group), strict=True)]
-            if group
-            else [None] * len(table.rows)
-            for group in columns
-        ]
+        groups: list[list[int]] = [[] for _ in vocabulary.findings]
+        for column, heading in enumerate(table.headings):
+            for place in set(vocabulary.meanings.get(fold(heading), ())) - vocabulary.unlabelled:
+                groups[place].append(column)
+        self._check_headings(groups)
+        truths = self._truths([column for group in groups for column in group])
+        by_finding = []
+        for group in groups:
+            answers = list(zip(*(truths[column] for column in group), strict=True)) or [()] * len(table.rows)
+            merged = {answer: _any_present(answer) for answer in set(answers)}
+            by_finding.append([merged[answer] for answer in answers])
         return list(zip(*by_finding, strict=True))
 
-    def _check_wide_headings(self, columns: list[list[int]]) -> None:
+    def lists(self, role: str) -> list[Labels]:
+        labels = {cell: self._list(cell, role, rows) for cell, rows in self.table.by_cell(role).items()}
+        return [labels[cell] for cell in self.table.cells(role)]
+
+    def rows(self) -> list[Labels]:
+        """Each row names a finding that its image has."""
+        self._refuse_unread_values()
+        table, labels, cells = self.table, self.lists("finding"), self.table.cells("finding")
+        normal = {cell for cell in set(cells) if fold(cell) in self.vocabulary.normal}
+        for group in grouped(table.cells("image"), range(len(cells))).values():
+            if len(group) > 1:
+                merged = tuple(map(_any_present, zip(*(labels[n] for n in group), strict=True)))
+                if True in merged and any(cells[n] in normal for n in group):
+                    table.faults.add(NORMAL_AND_NOT, (table.numbers[n] for n in group))
+                for n in group:
+                    labels[n] = merged
+        return labels
+
+    def rows_with_values(self, role: str) -> list[Labels]:
+        """Each row says yes or no to one finding, and a finding with no row counts as a blank."""
+        table, column = self.table, self.table.places["value"]
+        truths, cells, images = self._truths([column])[column], table.filled(role), table.cells("image")
+        words, labels = {}, {}
+        for cell, rows in table.by_cell(role).items():
+            if cell:
+                self.vocabulary.places(cell, rows, table.faults)
+            words[cell] = fold(cell)
+        for image, group in grouped(images, range(len(cells))).items():
+            first: dict[str, int] = {}
+            for n in group:
+                if truths[earlier := first.setdefault(words[cells[n]], n)] != truths[n]:
+                    table.faults.add(
+                        "one image has conflicting answers for one finding. Keep one row.",
+                        (table.numbers[earlier], table.numbers[n]),
+                    )
+            answers = {word: truths[n] for word, n in first.items()}
+            labels[image] = self._from_answers(answers, table.numbers[group[0]])
+        return [labels[image] for image in images]
+
+    def _check_headings(self, groups: list[list[int]]) -> None:
         table, vocabulary = self.table, self.vocabulary
-        found = [n for n, group in enumerate(columns) if group or n in vocabulary.unlabelled]
-        if missing := [finding for n, finding in enumerate(vocabulary.findings) if n not in found]:
+        lacking = [n for n, group in enumerate(groups) if not group and n not in vocabulary.unlabelled]
+        if lacking:
             table.faults.add(
-                f"it has no column for {', '.join(missing)}. {table.listed()} Give this centre's headings under "
-                "`names`, or name a column of findings with `columns: {findings: ...}`, or list what this "
-                "centre never labelled under `unlabelled`."
+                f"it has no column for {', '.join(vocabulary.findings[n] for n in lacking)}. "
+                f"{listed(table.headings)} Give this centre's headings under `names`, or a column that lists "
+                "findings as `columns: {findings: ...}`, or what the centre never labelled as `unlabelled`."
             )
             return
         # A misspelt second column, `Mas` beside `Nodule`, would turn its positives into negatives.
         headings = {fold(heading): heading for heading in table.headings}
         unused = [word for word, places in vocabulary.meanings.items() if places and word not in headings]
         for word, heading in headings.items():
-            if word not in vocabulary.meanings and get_close_matches(word, unused, n=1, cutoff=0.85):
-                table.faults.add(f"the heading {vocabulary.unknown(heading)}")
+            if get_close_matches(word, unused, n=1, cutoff=0.85):
+                vocabulary.places(heading, (), table.faults)
 
-    def _truths(self, columns: dict[int, list[str]]) -> dict[int, list[bool | None]]:
+    def _truths(self, places: list[int]) -> dict[int, list[bool | None]]:
         """Columns of yes and no. Each distinct value is read once, since a long sheet has few."""
+        table = self.table
+        columns = {place: table.column(place) for place in places}
         values = {cell: fold_value(cell) for cells in columns.values() for cell in set(cells)}
         meanings = truth_words(self.sheet, set(values.values()))
         truths = {}
         for place, cells in columns.items():
-            name, truth = f"column {self.table.headings[place]!r}", {}
-            for cell, rows in rows_by_cell(cells, self.table.numbers).items():
+            name, truth = f"column {table.headings[place]!r}", {}
+            for cell, rows in grouped(cells, table.numbers).items():
                 truth[cell] = meanings.get(values[cell])
                 if values[cell] in meanings:
                     continue
                 if values[cell] in EMPTY:
                     truth[cell] = self._blank(f"{name} is blank.", rows)
                 else:
-                    self.table.faults.add(
-                        f"{name} holds {quoted(cell)}, which is neither yes nor no. Mend it, or list it under "
-                        "`present`, `absent` or `uncertain` beside `file`.",
+                    table.faults.add(
+                        f"{name} holds {table.faults.quoted(cell)}, which is neither yes nor no. Mend it, or "
+                        "list it under `present`, `absent` or `uncertain` beside `file`.",
                         rows,
                     )
             truths[place] = [truth[cell] for cell in cells]
@@ -120,96 +145,45 @@ class LabelReader:
             self.table.faults.add(f"{what} {DECLARE_BLANK}", rows)
         return False if self.sheet.blank == "absent" else None
 
-    def _lists(self, role: str) -> list[Labels]:
-        cells = self.table.cells(role)
-        groups = rows_by_cell(cells, self.table.numbers)
-        labels = {cell: self._list(cell, role, rows) for cell, rows in groups.items()}
-        return [labels[cell] for cell in cells]
-
     def _list(self, cell: str, role: str, rows: list[int]) -> Labels:
         """What a list leaves out is absent, and `nodule?` is uncertain."""
-        meanings, count = self.vocabulary.meanings, len(self.vocabulary.findings)
-        words = [cell] if fold(cell) in meanings else self.vocabulary.words_in(cell)
-        if fold(cell) not in meanings:
-            if fold(cell) in EMPTY or not (words or cell.startswith("[")):
+        vocabulary, count = self.vocabulary, len(self.vocabulary.findings)
+        words = vocabulary.words_in(cell)
+        if fold(cell) not in vocabulary.meanings:
+            if fold(cell) in EMPTY or not (words or cell.startswith(("[", "{"))):
                 return (self._blank(f"{self.table.name(role)} is blank.", rows),) * count
-            if fold_value(cell) in UNCERTAIN or fold(cell) in map(fold, self.sheet.uncertain):
+            if fold(cell) in {*UNCERTAIN, *map(fold, self.sheet.uncertain)}:
                 return (None,) * count
         labels: list[bool | None] = [False] * count
         for word in words:
-            certain = word.strip("? ")
-            if fold(certain) not in meanings and not self._is_normal(word):
-                self.table.faults.add(self.vocabulary.unknown(word), rows)
-            for place in meanings.get(fold(certain), ()):
-                labels[place] = True if word == certain else labels[place] or None
-        if True in labels and any(map(self._is_normal, words)):
+            plain = word.strip("? ")
+            for place in vocabulary.places(plain or word, rows, self.table.faults):
+                labels[place] = True if word == plain else labels[place] or None
+        if True in labels and not vocabulary.normal.isdisjoint(map(fold, words)):
             self.table.faults.add(NORMAL_AND_NOT, rows)
         return tuple(labels)
-
-    def _is_normal(self, word: str) -> bool:
-        folded = fold(word)
-        return (
-            folded in NORMAL or folded in map(fold, self.sheet.absent)
-        ) and not self.vocabulary.meanings.get(folded)
-
-    def _long(self) -> list[Labels]:
-        """Each row names a finding that its image has."""
-        self._refuse_unread_values()
-        table, labels, cells = self.table, self._lists("finding"), self.table.cells("finding")
-        normal = set(filter(self._is_normal, set(cells)))
-        for group in rows_by_cell(table.cells("image"), range(len(cells))).values():
-            if len(group) > 1:
-                merged = tuple(map(any_present, zip(*(labels[n] for n in group), strict=True)))
-                if True in merged and any(cells[n] in normal for n in group):
-                    table.faults.add(NORMAL_AND_NOT, (table.numbers[n] for n in group))
-                for n in group:
-                    labels[n] = merged
-        return labels
 
     def _refuse_unread_values(self) -> None:
         """Overlooking a column of yes and no would make a positive of every row."""
         table = self.table
         for place, heading in enumerate(table.headings):
-            if place in table.places.values() or fold(heading) in self.vocabulary.meanings:
+            if place in table.places.values() or fold(heading) in self.vocabulary.meanings or not heading:
                 continue
             values = set(map(fold_value, set(table.column(place)))) - EMPTY
             meanings = truth_words(self.sheet, values)
             if values <= meanings.keys() and {True, False} <= {meanings[value] for value in values}:
                 table.faults.add(
-                    f"column {quoted(heading)} may say whether each row's finding is present. If so, give it as "
+                    f"column {heading!r} may say whether each row's finding is present. If so, give it as "
                     "`columns: {value: ...}`; if not, list its heading under `ignore`."
                 )
 
-    def _long_with_values(self) -> list[Labels]:
-        """Each row says yes or no to one finding, and a finding with no row counts as a blank."""
-        table, place = self.table, self.table.places["value"]
-        truths, cells = self._truths({place: table.column(place)})[place], table.cells("finding")
-        words = {cell: fold(cell) for cell in set(cells)}
-        for cell, rows in rows_by_cell(cells, table.numbers).items():
-            if words[cell] not in self.vocabulary.meanings and not self._is_normal(cell):
-                table.faults.add(self.vocabulary.unknown(cell), rows)
-        images, labels = table.cells("image"), {}
-        for image, group in rows_by_cell(images, range(len(cells))).items():
-            said: dict[str, int] = {}
-            for n in group:
-                if truths[first := said.setdefault(words[cells[n]], n)] != truths[n]:
-                    table.faults.add(
-                        "one image has different answers for one finding. Keep the right row.",
-                        (table.numbers[first], table.numbers[n]),
-                    )
-            labels[image] = self._answers(
-                {word: truths[n] for word, n in said.items()}, table.numbers[group[0]]
-            )
-        return [labels[image] for image in images]
-
-    def _answers(self, said: dict[str, bool | None], row: int) -> Labels:
+    def _from_answers(self, answers: dict[str, bool | None], row: int) -> Labels:
         vocabulary = self.vocabulary
         given: dict[int, bool | None] = {}
-        normal = False
-        for word, truth in said.items():
-            for place in (places := vocabulary.meanings.get(word, ())):
-                given[place] = any_present((truth, given[place])) if place in given else truth
-            normal |= bool(truth and not places and self._is_normal(word))
+        for word, truth in answers.items():
+            for place in vocabulary.meanings.get(word, ()):
+                given[place] = _any_present((truth, given[place])) if place in given else truth
+        normal = any(truth and word in vocabulary.normal for word, truth in answers.items())
         if normal and True in given.values():
             self.table.faults.add(NORMAL_AND_NOT, [row])
         for place, finding in enumerate(vocabulary.findings):

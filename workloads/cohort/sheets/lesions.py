@@ -7,18 +7,17 @@ from functools import partial
 
 from workloads.cohort.centre import LesionSheet
 from workloads.cohort.sheets.faults import Faults
-from workloads.cohort.sheets.layouts import rows_by_cell
 from workloads.cohort.sheets.masks import read_mask
 from workloads.cohort.sheets.shapes import Drawing, Shape
-from workloads.cohort.sheets.table import Table, read_table
+from workloads.cohort.sheets.table import Table, listed, read_table
 from workloads.cohort.sheets.words import EMPTY, Vocabulary, fold
 
 USUAL_HEADINGS = {
     "finding": "finding finding_label label class_name class category 소견",
-    "x": "x x1 x_min left bbox_x",
-    "y": "y y1 y_min top bbox_y",
-    "width": "width w bbox_w bbox_width",
-    "height": "height h bbox_h bbox_height",
+    "x": "x x1 x_min left bbox_x box_x x_px",
+    "y": "y y1 y_min top bbox_y box_y y_px",
+    "width": "width w bbox_w bbox_width box_w box_width width_px dx",
+    "height": "height h bbox_h bbox_height box_h box_height height_px dy",
     "x2": "x2 x_max right",
     "y2": "y2 y_max bottom",
     "mask": "mask mask_path mask_file",
@@ -29,12 +28,13 @@ EITHER_MARK = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # 1,024 may be a thousand pixe
 def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> list[Drawing]:
     table = read_table(sheet, USUAL_HEADINGS, (), faults)
     roles = _coordinate_roles(table, sheet)
-    images, words, masks = table.ids("image"), table.cells("finding"), table.cells("mask")
+    images, words, masks = table.filled("image"), table.cells("finding"), table.cells("mask")
     columns = [table.cells(role) for role in roles]
     mark = _decimal_mark(cell for column in columns for cell in column)
-    findings = {}
-    for word, rows in rows_by_cell(words, table.numbers).items():
-        findings[word] = vocabulary.places(word, rows, faults) if word else ()
+    findings = {
+        word: vocabulary.places(word, rows, faults) if word else ()
+        for word, rows in table.by_cell("finding").items()
+    }
     wanted = {mask for word, mask in zip(words, masks, strict=True) if mask and findings[word]}
     with ThreadPoolExecutor(4) as pool:
         regions = dict(
@@ -60,12 +60,11 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
     corners = has & {"x2", "y2"} and not (sheet.columns.width or sheet.columns.height)
     extent = ["x2", "y2"] if corners else ["width", "height"] if has & {"width", "height"} else []
     roles = [] if "mask" in has and not has >= {"x", "y"} else ["x", "y", *extent]
-    for role in (role for role in ("finding", *roles) if role not in has):
-        table.faults.add(
-            f"it has no column {role!r}. {table.listed()} Give the right heading as `columns: {{{role}: ...}}`."
+    if missing := [role for role in ("finding", *roles) if role not in has]:
+        raise table.faults.error(
+            f"it has no column for {', '.join(missing)}. {listed(table.headings)} "
+            f"Give the right heading as `columns: {{{missing[0]}: ...}}`."
         )
-    if not has >= {"finding", *roles}:
-        table.faults.raise_any()
     return roles
 
 

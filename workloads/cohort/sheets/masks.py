@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workloads.cohort.sheets.shapes import Shape, from_pixels
+from workloads.cohort.sheets.shapes import MOST_PIXELS, Shape, from_pixels
 from workloads.storage import Location
 
 MOST_REGIONS = 200
@@ -26,6 +26,8 @@ def read_mask(cell: str, folder: Location) -> list[Shape] | str:
         pixels = None
     if pixels is None:
         return "the mask is damaged, or is no PNG, TIFF or JPEG. Save it again as a PNG."
+    if pixels.shape[0] * pixels.shape[1] > MOST_PIXELS:
+        return f"the mask is past the limit of {MOST_PIXELS:,} pixels. Save it at its image's size."
     inside = _foreground(pixels, lossy=data.startswith(JPEG))
     count, regions, boxes, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
     if count > MOST_REGIONS + 1 or inside[[0, 0, -1, -1], [0, -1, 0, -1]].all():

@@ -8,6 +8,7 @@ import numpy as np
 from workloads.cohort.case import Lesion
 from workloads.cohort.sheets.records import SourceImage
 
+MOST_PIXELS = 200_000_000  # of a mask
 SLACK = 1.0  # pixels: tools differ on whether they count from 0 or from 1
 
 

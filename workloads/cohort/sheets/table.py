@@ -2,25 +2,34 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 from workloads.cohort.centre import LabelSheet, LesionSheet
-from workloads.cohort.sheets.faults import Faults, quoted
+from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.grid import Grid, read_grids
 from workloads.cohort.sheets.matching import EXTENSION
-from workloads.cohort.sheets.words import TOTALS, fold
+from workloads.cohort.sheets.words import NO, NORMAL, TOTALS, YES, fold
 from workloads.errors import InputError
 
 HEADING_WITHIN = 100  # rows
 SPACE = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u202a\u202c\ufeff"
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+PERSONAL = re.compile("patient|subject|accession|uid$|^name$|환자|성명|이름")
+DATA = re.compile(r"\d{3}|^\d|\.\w{3}$|[\\^]")
 IMAGE_HEADINGS = (
     "image image_path path file_path file file_name image_file image_name image_id image_index 파일명 "
     "sop_instance_uid sop_uid accession_number accession_no accession"
 )
+
+
+def grouped(cells: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
+    groups: dict[str, list[int]] = {}
+    for cell, row in zip(cells, rows, strict=True):
+        groups.setdefault(cell, []).append(row)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,8 @@ class Table:
         """A role's column, which is blank where the sheet has none."""
         return self.column(self.places[role]) if role in self.places else [""] * len(self.rows)
 
-    def ids(self, role: str) -> list[str]:
-        """A column of identifiers, of which every row needs one."""
+    def filled(self, role: str) -> list[str]:
+        """A column of names or ids, of which every row needs one."""
         cells = self.cells(role)
         for number, cell in zip(self.numbers, cells, strict=True):
             if not cell:
@@ -55,8 +64,9 @@ class Table:
     def name(self, role: str) -> str:
         return f"column {self.headings[self.places[role]]!r}"
 
-    def listed(self) -> str:
-        return _listed(self.headings)
+    def by_cell(self, role: str) -> dict[str, list[int]]:
+        """The numbers of the rows that hold each value of a role's column."""
+        return grouped(self.cells(role), self.numbers)
 
 
 def read_table(
@@ -79,7 +89,7 @@ def read_table(
             places[role] = folded.index(found[0])
         elif role in declared or role == "image":
             faults.add(
-                f"it has no column {declared.get(role, role)!r}. {_listed(headings)} "
+                f"it has no column {declared.get(role, role)!r}. {listed(headings)} "
                 f"Give the right heading as `columns: {{{role}: ...}}`."
             )
     for place, heading in enumerate(folded):
@@ -87,6 +97,9 @@ def read_table(
             faults.add(f"two columns are headed {headings[place]!r}. Rename or delete one.")
     faults.raise_any()
     rows, numbers = _body(grid, above, headings, places["image"], faults)
+    for place, heading in enumerate(folded):
+        if place in (places["image"], places.get("patient")) or PERSONAL.search(heading):
+            faults.identifiers.update(row[place].strip() for row in rows)
     return Table(headings, places, rows, numbers, faults)
 
 
@@ -101,12 +114,12 @@ def _find_headings(
             for above, row in enumerate(islice(grid.rows(), HEADING_WITHIN)):
                 headings = [_tidy(cell) for cell in row]
                 folded = set(map(fold, headings)) - {""}
-                has_image = not folded.isdisjoint(wanted["image"])
-                score = (len(folded & known), has_image, len(folded) > 1)
+                # With no image column the widest row stands in, so that the error can list its headings.
+                score = (0 if folded.isdisjoint(wanted["image"]) else len(folded & known), len(folded))
                 candidates += [(score, grid, above, headings)] if folded else []
     if not candidates:
         raise faults.error("it is empty. It needs a row of headings, and then a row for each image.")
-    tabs = {grid.tab: None for (count, has_image, _), grid, _, _ in candidates if has_image and count > 1}
+    tabs = {grid.tab: None for (count, _), grid, _, _ in candidates if count > 1}
     if len(tabs) > 1:
         raise faults.error(f"worksheets {', '.join(map(repr, tabs))} all fit. Choose one with `worksheet:`.")
     return max(candidates, key=lambda candidate: candidate[0])[1:]
@@ -140,9 +153,11 @@ def _could_be_an_id(key: str) -> bool:
 
 
 def _is_aside(row: list[str], key: str) -> bool:
-    """An empty row, a comment or a total."""
+    """An empty row, a comment, a row of units such as (px), or a total."""
     first = next(filter(None, map(_tidy, row)), "")
     if not first or (first.startswith("# ") and not EXTENSION.search(key)):
+        return True
+    if not key and all(cell[0] + cell[-1] in ("()", "[]") for cell in map(_tidy, row) if cell):
         return True
     return fold(key or first).rstrip(":") in TOTALS
 
@@ -164,7 +179,7 @@ def _tidy(cell: str) -> str:
     return cell if text == cell else text  # an unchanged cell keeps its type
 
 
-def _listed(headings: list[str]) -> str:
-    if any(re.search(r"\d{3}|^\d|\.\w{3}$", cell) for cell in headings):
-        return "Its first row may hold data and not headings."
-    return f"Its headings are {', '.join(quoted(heading) for heading in headings[:40] if heading)}."
+def listed(headings: list[str]) -> str:
+    if any(DATA.search(cell) or fold(cell) in YES | NO | NORMAL for cell in headings if cell != "y"):
+        return "It seems to have no row of headings."
+    return f"Its headings are {', '.join(repr(heading[:40]) for heading in headings[:40] if heading)}."

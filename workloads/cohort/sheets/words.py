@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 from workloads.cohort.case import Split
 from workloads.cohort.centre import Centre, LabelSheet
-from workloads.cohort.sheets.faults import Faults, quoted
+from workloads.cohort.sheets.faults import MOST_FAULTS, Faults
 from workloads.errors import InputError, suggestion
 
 # Only joins between letters go, so `-1` and `nodule -` keep their meaning.
@@ -19,7 +19,7 @@ PADDING = " \t\xa0'\""
 def fold(text: str) -> str:
     """One spelling for `Pleural Effusion`, `pleural_effusion` and `PleuralEffusion`."""
     plain = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    return JOIN.sub("", plain.casefold().strip())
+    return JOIN.sub("", plain.casefold().strip().removesuffix("."))
 
 
 def _words(listed: str) -> frozenset[str]:
@@ -47,8 +47,8 @@ VIEWS = {"pa": "PA", "chestpa": "PA", "ap": "AP", "chestap": "AP"}
 
 
 def fold_value(text: str) -> str:
-    """As `fold`, and 1.0, 1,0 and 1.00 are 1."""
-    return re.sub(r"(?<=\d)[.,]0+$", "", fold(text))
+    """As `fold`, and 1.0, 1,0 and 1.0e+00 are 1."""
+    return re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", fold(text))
 
 
 def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
@@ -78,7 +78,8 @@ class Vocabulary:
 
     findings: tuple[str, ...]
     meanings: Mapping[str, tuple[int, ...]]  # a folded word's places in `findings`; none if it is ignored
-    spellings: tuple[str, ...]  # the same words as the study file has them
+    spellings: Mapping[str, str]  # each folded word as the study file has it
+    normal: frozenset[str]  # folded words that mean no finding at all
     unlabelled: frozenset[int]
 
     @staticmethod
@@ -100,28 +101,39 @@ class Vocabulary:
                 raise InputError(
                     f"centres.{name}.ignore: {word!r} also names a finding. Keep one of the two."
                 )
-        spellings = (*findings, *(word for word, _ in named), *centre.ignore)
         return Vocabulary(
-            tuple(findings), meanings, spellings, frozenset(map(findings.index, centre.unlabelled))
+            findings=tuple(findings),
+            meanings=meanings,
+            spellings={
+                fold(word): word for word in (*findings, *(word for word, _ in named), *centre.ignore)
+            },
+            normal=frozenset(
+                word for word in (*NORMAL, *map(fold, centre.labels.absent)) if not meanings.get(word)
+            ),
+            unlabelled=frozenset(map(findings.index, centre.unlabelled)),
         )
 
     def words_in(self, cell: str) -> list[str]:
-        """The items of `a|b`, `a; b`, `a, b`, `a/b` or `['a', 'b']`. A named word may hold a comma or slash."""
+        """The items of `a|b`, `a; b`, `a, b` or `['a', 'b']`. A named word may hold a comma."""
+        if fold(cell) in self.meanings:
+            return [cell]
         words = []
         for item in re.split(r"[|;\r\n]", cell.strip("[]{}")):
-            pieces = [item] if fold(item.strip(PADDING)) in self.meanings else re.split(r"[,/、]|' '", item)
+            pieces = [item] if fold(item.strip(PADDING)) in self.meanings else re.split(r"[,、]|' '", item)
             words += [piece.strip(PADDING) for piece in pieces]
         return [word for word in words if word]
 
     def places(self, word: str, rows: Iterable[int], faults: Faults) -> tuple[int, ...]:
-        """The findings that a word names. Words for normal, and ignored ones, name none."""
-        if fold(word) not in self.meanings and fold(word) not in NORMAL:
-            faults.add(self.unknown(word), rows)
-        return self.meanings.get(fold(word), ())
-
-    def unknown(self, word: str) -> str:
-        """The fault of a word that is neither named nor ignored."""
-        by_folded = {fold(spelling): spelling for spelling in self.spellings}
-        near = get_close_matches(fold(word)[:100], by_folded, n=1, cutoff=0.75)
-        hint = f" Did you mean {by_folded[near[0]]!r}?" if near else ""
-        return f"{quoted(word)} is not a known finding.{hint} Mend it, or list it under `names` or `ignore`."
+        """The findings that a word names. An ignored word, or one for normal, names none."""
+        if (folded := fold(word)) in self.meanings or folded in self.normal:
+            return self.meanings.get(folded, ())
+        near = []
+        if len(faults.rows_by_cause) < MOST_FAULTS:  # the search is slow, and later faults are not shown
+            near = get_close_matches(folded[:100], self.spellings, n=1, cutoff=0.75)
+        hint = f" Did you mean {self.spellings[near[0]]!r}?" if near else ""
+        faults.add(
+            f"{faults.quoted(word)} is not a known finding.{hint} "
+            "Mend it, or list it under `names` or `ignore`.",
+            rows,
+        )
+        return ()
