@@ -14,6 +14,7 @@ from workloads.evaluation.slices import by_attribute, by_size
 
 MACRO = "macro"
 COMPARED = ("auc", "sensitivity", "specificity")  # the others move with prevalence
+ALL_PAIRS_UP_TO = 5  # centres; with more, each is set against the largest
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,12 @@ def centre_result(sample: Sample, resample_count: int) -> CentreResult:
 
 
 def differences(centres: Mapping[str, CentreResult]) -> tuple[Difference, ...]:
-    """Of every pair of centres, corrected as one family, so that noise gives a verdict once in twenty."""
-    found = [one for pair in combinations(centres, 2) for one in _between(pair, centres)]
+    """Corrected as one family, so that noise gives a verdict at most once in twenty reports."""
+    pairs = list(combinations(centres, 2))
+    if len(centres) > ALL_PAIRS_UP_TO:
+        largest = max(centres, key=lambda name: centres[name].patients)
+        pairs = [(name, largest) for name in centres if name != largest]
+    found = [one for pair in pairs for one in _between(pair, centres)]
     judged = [i for i, difference in enumerate(found) if not difference.estimate.few]
     for i, p_holm in zip(judged, holm([found[i].estimate.p_value() for i in judged]), strict=True):
         found[i] = replace(found[i], p_holm=p_holm)

@@ -61,7 +61,7 @@ def _score_pairs(sample: Sample, finding: int) -> np.ndarray:
     rows = []
     for case, cell in zip(drawn, cells, strict=True):
         lesions = lesions_of(sample.cases[case], name)
-        target = _target(lesions)
+        target = lesion_mask(lesions)
         hit, area = int(target.flat[cell]), np.count_nonzero(target) / target.size
         others = np.count_nonzero(target.take(cells)) - hit
         shuffled = others / (len(drawn) - 1) if len(drawn) > 1 else np.nan
@@ -71,7 +71,7 @@ def _score_pairs(sample: Sample, finding: int) -> np.ndarray:
     return np.array(rows).reshape(-1, 6)
 
 
-def _target(lesions: Sequence[Lesion]) -> np.ndarray:
+def lesion_mask(lesions: Sequence[Lesion]) -> np.ndarray:
     target = np.zeros((GRID, GRID), bool)
     for lesion in lesions:
         if lesion.is_point:

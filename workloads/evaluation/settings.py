@@ -9,8 +9,6 @@ from workloads.errors import InputError, suggestion
 from workloads.settings import Settings
 
 ABNORMAL = "abnormal"
-# Metric keys and the predictions table use these words beside the names of findings.
-RESERVED = (ABNORMAL, "macro", "all", "image_id", "patient", "centre", "split")
 
 
 class ThresholdRule(Settings):
@@ -55,10 +53,7 @@ class EvaluationSettings(Settings):
         return self.thresholds.get(finding, self.threshold)
 
     def check(self, findings: Sequence[str]) -> None:
-        """Refuse names that cannot be evaluated. Call it before training, to fail early."""
-        for finding in findings:
-            if finding in RESERVED or finding.removesuffix("_label") in {*findings, ABNORMAL} - {finding}:
-                raise InputError(f"findings: the results use the name {finding!r} themselves. Rename it.")
+        """Refuse a rule for a finding that the study lacks. Call it before training, to fail early."""
         for name in self.thresholds:
             if name not in (known := [*findings, ABNORMAL]):
                 raise InputError(f"evaluation.thresholds: {name!r} is no finding. {suggestion(name, known)}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from workloads.evaluation.centres import MACRO, CentreResult, Difference
-from workloads.evaluation.intervals import FEW, Interval, holm
+from workloads.evaluation.intervals import ALPHA, FEW, Interval, holm
 from workloads.evaluation.localisation import ALL
 from workloads.evaluation.settings import ABNORMAL
 
@@ -41,7 +41,7 @@ def centre_verdict(centre: CentreResult) -> list[str]:
     covers = f"all {len(findings)} findings" if whole else listed(centre.aucs)
     judged = {name: area for name, area in centre.aucs.items() if not area.few}
     p_holm = dict(zip(judged, holm([area.p_value(0.5) for area in judged.values()]), strict=True))
-    shown = [name for name, area in judged.items() if area.value > 0.5 and p_holm[name] < 0.05]
+    shown = [name for name, area in judged.items() if area.value > 0.5 and p_holm[name] < ALPHA]
     kinds = {
         "Better than chance": sorted(shown, key=lambda name: -judged[name].value),
         "Not shown to be better than chance": [name for name in judged if name not in shown],

@@ -1,0 +1,52 @@
+"""The page that compares runs."""
+
+from itertools import islice
+
+from workloads.cohort.store import Cohort
+from workloads.evaluation.comparison import JUDGED, Comparison
+from workloads.evaluation.intervals import Interval
+from workloads.evaluation.verdict import measure_name
+from workloads.report.charts import interval_chart, training_chart
+from workloads.report.choosing import fixed_cases
+from workloads.report.drawing import styled, to_svg
+from workloads.report.gallery import strip
+from workloads.report.page import MOST_DRAWN, render
+
+
+def render_comparison(comparison: Comparison, cohort: Cohort) -> bytes:
+    """One self-contained HTML page. `cohort` is that of the first arm's first run, and gives the pictures."""
+    arms = comparison.arms[:MOST_DRAWN]
+    centres = sorted({case.centre for case in comparison.sample.cases})
+    drawn = centres[:MOST_DRAWN]
+    curves = {
+        centre: {arm.name: [(run.histories, centre) for run in arm.runs] for arm in arms} for centre in drawn
+    }
+    galleries = {}
+    for centre in drawn:
+        firsts = [comparison.samples[arm.name][0].at(centre) for arm in arms]
+        galleries[centre] = [strip(cohort, firsts, shown) for shown in fixed_cases(firsts[0], each_finding=1)]
+    trained = any(history.epochs for arm in arms for run in arm.runs for history in run.histories)
+    axis = "Difference from the reference, with its 95% interval"
+    with styled():
+        gaps = {arm.name: to_svg(interval_chart(_gaps(comparison, arm.name), axis, 0)) for arm in arms[1:]}
+        training = to_svg(training_chart(curves)) if trained else None
+    return render(
+        "comparison.html.j2",
+        comparison=comparison,
+        cohort=cohort,
+        centres=centres,
+        judged=JUDGED,
+        gaps=gaps,
+        training=training,
+        galleries=galleries,
+    )
+
+
+def _gaps(comparison: Comparison, arm: str) -> dict[str, dict[str, Interval]]:
+    by_centre: dict[str, dict[str, Interval]] = {}
+    for one in comparison.contrasts:
+        if one.arm == arm and one.metric in JUDGED:
+            by_centre.setdefault(one.centre, {})[measure_name(one.metric, one.outcome)] = (
+                one.paired.difference
+            )
+    return dict(islice(by_centre.items(), MOST_DRAWN))
