@@ -75,6 +75,13 @@ class Sheets:
                 annotations[path] = (
                     merge(annotations[path], said[cell], pair, faults) if path in annotations else said[cell]
                 )
+        if any(annotation.patient for annotation in said.values()):
+            # A DICOM file names its own patient. Any other image would pass for a new one, in any split.
+            for image in images:
+                if not image.sop_uid and image.path in annotations and not annotations[image.path].patient:
+                    faults.add(
+                        "the patient is blank and the image names none. Fill it in.", [first_rows[image.path]]
+                    )
         faults.raise_any()
         if not found and any(image.kept for image in images):
             raise faults.error(

@@ -26,12 +26,6 @@ TOO_LARGE = (
 END = "\ufffe"  # a noncharacter, so no sheet has it
 
 
-class StoredAsNumber(str):
-    """The digits of a numeric cell, which cannot have kept any leading zeros."""
-
-    __slots__ = ()
-
-
 @dataclass(frozen=True)
 class Grid:
     """One way to read the file: with one separator, or from one tab."""
@@ -107,7 +101,9 @@ def _workbook_grids(data: bytes, wanted: str | None, faults: Faults) -> list[Gri
             raise faults.error(f"it has no worksheet {wanted!r}. {suggestion(wanted, tabs)}")
         grids = []
         for name in [wanted] if wanted else [name for name in tabs if tabs[name] == SheetVisibleEnum.Visible]:
-            tab = book.get_sheet_by_name(name)
+            tab = book.get_sheet_by_name(name, load_merged_cells=True)
+            if tab.height > MOST_ROWS:
+                raise faults.error(TOO_LARGE)
             # Without preserve_errors a failed formula reads as a blank, and so perhaps as a negative.
             cells = tab.to_python(skip_empty_area=False, preserve_errors=True)
             rows = [[_as_text(cell) for cell in row] for row in cells]
@@ -149,7 +145,11 @@ def _parquet_grid(data: bytes, faults: Faults) -> Grid:
         table = file.read()
     except (pa.ArrowException, OSError):
         raise faults.error("it is a damaged or unfinished Parquet file. Write it again.") from None
-    columns = [[_as_text(cell) for cell in column.to_pylist()] for column in table.columns]
+    # Without pandas, a timestamp in nanoseconds has no Python form.
+    arrays = (
+        array.cast(pa.string()) if pa.types.is_temporal(array.type) else array for array in table.columns
+    )
+    columns = [[_as_text(cell) for cell in array.to_pylist()] for array in arrays]
     return Grid(lambda: chain([table.column_names], map(list, zip(*columns, strict=True))))
 
 
@@ -163,7 +163,7 @@ def _as_text(cell: object) -> str:
     if isinstance(cell, float) and abs(cell) >= 1e15:
         return f"{cell:E}"  # Excel keeps 15 digits, and this form tells the reader of ids so
     if isinstance(cell, int) or (isinstance(cell, float) and cell.is_integer()):
-        return StoredAsNumber(int(cell))
+        return f"{int(cell)}.0"  # marked as a number, which cannot have kept any leading zeros
     if isinstance(cell, list):
         return f"[{'|'.join(map(_as_text, cell))}]"
     if isinstance(cell, bytes):

@@ -1,6 +1,5 @@
 """The label sheet, read and checked as far as is possible without the images."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from workloads.cohort.case import Split
 from workloads.cohort.centre import LabelSheet
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.layouts import labels_by_row
+from workloads.cohort.sheets.matching import WHOLE_NUMBER
 from workloads.cohort.sheets.records import Annotation
 from workloads.cohort.sheets.table import Table, grouped, read_table
 from workloads.cohort.sheets.words import EMPTY, SEXES, SPLITS, VIEWS, Vocabulary, age_in_years, fold
@@ -89,15 +89,14 @@ def _each(table: Table, role: str, read: Callable[[str], T]) -> list[T]:
 
 
 def _patients(table: Table) -> list[str | None]:
-    """A patient keeps one id through letter case and the `.0` of pandas, or could land in two splits."""
-    if not any(table.cells("patient")):
-        return [None] * len(table.rows)
-    spellings: dict[str, str] = {}
-    ids = (
-        re.sub(r"(?<=\d)[.,]0$", "", cell) if cell[:-2].isdigit() else cell
-        for cell in table.filled("patient")
-    )
-    return [spellings.setdefault(patient.casefold(), str(patient)) for patient in ids]
+    """A patient keeps one id whatever its letter case, or a number's `.0`, and so stays in one split."""
+    cells = table.ids("patient")
+    spellings: dict[str, str | None] = dict.fromkeys(EMPTY)
+    patients = {}
+    for cell in dict.fromkeys(cells):
+        patient = number[1] if (number := WHOLE_NUMBER.fullmatch(cell)) else cell
+        patients[cell] = spellings.setdefault(patient.casefold(), patient)
+    return [patients[cell] for cell in cells]
 
 
 def _splits(table: Table) -> list[Split | None]:

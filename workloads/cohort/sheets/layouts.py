@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from workloads.cohort.centre import LabelSheet
 from workloads.cohort.sheets.records import Labels
 from workloads.cohort.sheets.table import Table, grouped, listed
-from workloads.cohort.sheets.words import EMPTY, UNCERTAIN, Vocabulary, fold, fold_value, truth_words
+from workloads.cohort.sheets.words import EMPTY, UNCERTAIN, Vocabulary, fold, truth_words
 
 DECLARE_BLANK = "Say what that means with `blank: absent` or `blank: unknown` beside `file`."
 NORMAL_AND_NOT = "the image is called normal and also has a finding. Keep one of the two."
@@ -120,7 +120,7 @@ class _Reader:
         """Columns of yes and no. Each distinct value is read once, since a long sheet has few."""
         table = self.table
         columns = {place: table.column(place) for place in places}
-        values = {cell: fold_value(cell) for cells in columns.values() for cell in set(cells)}
+        values = {cell: fold(cell) for cells in columns.values() for cell in set(cells)}
         meanings = truth_words(self.sheet, set(values.values()))
         truths = {}
         for place, cells in columns.items():
@@ -156,9 +156,9 @@ class _Reader:
                 return (None,) * count
         labels: list[bool | None] = [False] * count
         for word in words:
-            plain = word.strip("? ")
-            for place in vocabulary.places(plain or word, rows, self.table.faults):
-                labels[place] = True if word == plain else labels[place] or None
+            bare = word.strip("? ")
+            for place in vocabulary.places(bare or word, rows, self.table.faults):
+                labels[place] = True if word == bare else labels[place] or None
         if True in labels and not vocabulary.normal.isdisjoint(map(fold, words)):
             self.table.faults.add(NORMAL_AND_NOT, rows)
         return tuple(labels)
@@ -169,7 +169,7 @@ class _Reader:
         for place, heading in enumerate(table.headings):
             if place in table.places.values() or fold(heading) in self.vocabulary.meanings or not heading:
                 continue
-            values = set(map(fold_value, set(table.column(place)))) - EMPTY
+            values = set(map(fold, set(table.column(place)))) - EMPTY
             meanings = truth_words(self.sheet, values)
             if values <= meanings.keys() and {True, False} <= {meanings[value] for value in values}:
                 table.faults.add(

@@ -10,7 +10,7 @@ from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.masks import read_mask
 from workloads.cohort.sheets.shapes import Drawing, Shape
 from workloads.cohort.sheets.table import Table, listed, read_table
-from workloads.cohort.sheets.words import EMPTY, Vocabulary, fold
+from workloads.cohort.sheets.words import EMPTY, Vocabulary, fold, plain
 
 USUAL_HEADINGS = {
     "finding": "finding finding_label label class_name class category 소견",
@@ -30,7 +30,7 @@ def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> 
     roles = _coordinate_roles(table, sheet)
     images, words, masks = table.filled("image"), table.cells("finding"), table.cells("mask")
     columns = [table.cells(role) for role in roles]
-    mark = _decimal_mark(cell for column in columns for cell in column)
+    mark = _decimal_mark(plain(cell) for column in columns for cell in set(column))
     findings = {
         word: vocabulary.places(word, rows, faults) if word else ()
         for word, rows in table.by_cell("finding").items()
@@ -58,7 +58,14 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
     """Beside corners, a width and height that nobody named are usually the image's own."""
     has = table.places.keys()
     corners = has & {"x2", "y2"} and not (sheet.columns.width or sheet.columns.height)
-    extent = ["x2", "y2"] if corners else ["width", "height"] if has & {"width", "height"} else []
+    named_as_edge = "x" in has and fold(table.headings[table.places["x"]]) in (
+        "xmin",
+        "left",
+        "bboxx",
+        "boxx",
+    )
+    sized = named_as_edge or has & {"width", "height"}
+    extent = ["x2", "y2"] if corners else ["width", "height"] if sized else []
     roles = [] if "mask" in has and not has >= {"x", "y"} else ["x", "y", *extent]
     if missing := [role for role in ("finding", *roles) if role not in has]:
         raise table.faults.error(
@@ -80,7 +87,7 @@ def _decimal_mark(cells: Iterable[str]) -> str | None:
 
 def _number(cell: str, mark: str | None) -> float | None:
     """Pixels, or None for a blank."""
-    text = re.sub(r"\s|px$", "", fold(cell))
+    text = re.sub(r"\s|px$", "", plain(cell))
     if text in EMPTY:
         return None
     if EITHER_MARK.fullmatch(text):

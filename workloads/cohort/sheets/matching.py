@@ -2,19 +2,17 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from workloads.cohort.sheets.faults import Faults
-from workloads.cohort.sheets.grid import StoredAsNumber
 from workloads.cohort.sheets.records import SourceImage
 
 # Only these count as extensions, since a UID's last dot starts none.
 EXTENSION = re.compile(r"(?:\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jp2|tiff?|bmp))+$", re.IGNORECASE)
 ABSOLUTE = re.compile(r"/|\w+:/")
 WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
-LONGEST_NUMBER = 20  # digits; an accession number has at most 16
+
 
 Images = Sequence[SourceImage]
 
@@ -26,12 +24,14 @@ class Fit(NamedTuple):
     outside: str = ""  # the cell's folders above the part that fits
 
 
+NO_FIT = Fit()
+
+
 def _plain(path: str) -> str:
     if not path.isascii():
         path = unicodedata.normalize("NFC", path)
-    if "\\" in path or "/" in path:
-        return re.sub(r"[\\/]+(\.[\\/]+)*", "/", path).removeprefix("./")
-    return path
+    path = path.replace("\\", "/")
+    return re.sub(r"/+(\./+)*", "/", path).removeprefix("./") if "//" in path or "./" in path else path
 
 
 def _stem(path: str) -> str:
@@ -61,13 +61,17 @@ class ImageIndex:
         self._by_accession = _grouped(
             ((image.accession or "").strip().casefold() for image in images), images
         )
-        self._by_ending: dict[int, dict[str, list[SourceImage]]] = {}
+        self._by_name = _grouped((stem.rpartition("/")[2] for stem in self._stems), images)
+        self._by_ending = {1: self._by_name}
+        self._widths = {len(name) for name in (*self._by_name, *self._by_accession) if name.isdigit()}
 
     def resolve(
         self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults
     ) -> dict[str, Images]:
         """The files that each cell means, given the rows that hold it. One that means none is left out."""
-        fits = {cell: fit for cell in rows if (fit := self._fit(cell, match)).images}
+        named = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession}
+        ways: list[Callable[[str], Fit]] = [way for name, way in named.items() if match in (name, None)]
+        fits = {cell: fit for cell in rows if (fit := self._fit(cell, ways)).images}
         if any(fit.loose or fit.outside for fit in fits.values()):
             fits = _settle_rivals(fits)
         for cell in (cell for cell, fit in fits.items() if fit.ambiguous):
@@ -78,41 +82,39 @@ class ImageIndex:
             )
         return {cell: fit.images for cell, fit in fits.items() if not fit.ambiguous}
 
-    def _fit(self, cell: str, match: str | None) -> Fit:
-        ways = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession}
-        fits = [fit for way in ([ways[match]] if match else ways.values()) if (fit := way(cell)).images]
+    def _fit(self, cell: str, ways: list[Callable[[str], Fit]]) -> Fit:
+        fits = [fit for way in ways if (fit := way(cell)).images]
         if len(fits) < 2:
-            return fits[0] if fits else Fit()
+            return fits[0] if fits else NO_FIT
         fits = [fit for fit in fits if not fit.loose] or fits
         kept = {frozenset(image.picture or image.path for image in fit.images if image.kept) for fit in fits}
         return fits[0]._replace(ambiguous=True) if len(kept) > 1 else fits[0]
 
     def _as_uid(self, cell: str) -> Fit:
         if not (images := self._by_uid.get(cell)):
-            return Fit()
+            return NO_FIT
         return Fit(images, several_pictures([image for image in images if image.kept]))
 
     def _as_accession(self, cell: str) -> Fit:
         """An accession number stands for a whole examination, so for all its images."""
-        if not self._by_accession:
-            return Fit()
-        return _padded(cell, self._by_accession) or Fit(self._by_accession.get(cell.casefold(), ()))
+        return self._padded(cell, self._by_accession) or Fit(self._by_accession.get(cell.casefold(), ()))
 
     def _as_path(self, cell: str) -> Fit:
         path = _plain(cell)
         stem = _stem(path)
-        if padded := _padded(cell, self._ending_in(1)):
+        if padded := self._padded(cell, self._by_name):
             return padded._replace(ambiguous=padded.ambiguous or several_pictures(padded.images))
-        images, outside = self._ending_in(stem.count("/") + 1).get(stem), ""
+        images: Images | None = self._ending_in(stem.count("/") + 1).get(stem)
+        outside = ""
         if not images and "/" in stem:
             images, outside = self._from_elsewhere(stem)
         if not images:
-            return Fit()
+            return NO_FIT
         if len(images) > 1:
             images = _closest(path, images)
         named = path.rpartition("/")[2].casefold()
-        loose = len(stem) < len(path) and not _plain(images[0].path).casefold().endswith(named)
-        return Fit(images, several_pictures(images), loose and bool(EXTENSION.search(path)), outside)
+        loose = not _plain(images[0].path).casefold().endswith(named) and bool(EXTENSION.search(path))
+        return Fit(images, several_pictures(images), loose, outside)
 
     def _from_elsewhere(self, stem: str) -> tuple[list[SourceImage] | None, str]:
         """For a path that starts above `images`, as those of the exporting machine do."""
@@ -123,9 +125,19 @@ class ImageIndex:
             if rest in self._by_stem:
                 return self._by_stem[rest], outside
         # Folders that differ can be overlooked only where a file's name alone tells every file apart.
-        if ABSOLUTE.match(stem) and len(self._ending_in(1)) == len(self._by_stem):
-            return self._ending_in(1).get(rest), outside
+        if ABSOLUTE.match(stem) and len(self._by_name) == len(self._by_stem):
+            return self._by_name.get(rest), outside
         return None, ""
+
+    def _padded(self, cell: str, by_name: Mapping[str, Images]) -> Fit | None:
+        """For a number whose leading zeros a spreadsheet has dropped, such as 7 or 7.0 for 007."""
+        if cell in by_name or not (number := WHOLE_NUMBER.fullmatch(cell)):
+            return None
+        digits = number[1]
+        names = sorted(by_name.keys() & {digits.zfill(width) for width in self._widths})
+        if len(names) > 1:
+            return Fit(by_name[names[0]], ambiguous=True)
+        return Fit(by_name[names[0]], loose=names[0] != digits) if names else None
 
     def _ending_in(self, parts: int) -> dict[str, list[SourceImage]]:
         """The files by the last parts of their paths. Every patient's folder may hold an IM0001."""
@@ -134,19 +146,6 @@ class ImageIndex:
             endings = ("/".join(path[-parts:]) if len(path) >= parts else None for path in split)
             self._by_ending[parts] = _grouped(endings, self._images)
         return self._by_ending[parts]
-
-
-def _padded(cell: str, by_name: Mapping[str, Images]) -> Fit | None:
-    """For a number whose leading zeros a spreadsheet has dropped, or to which pandas has added `.0`."""
-    if not (number := WHOLE_NUMBER.fullmatch(cell)):
-        return None
-    if cell in by_name and not isinstance(cell, StoredAsNumber):
-        return None
-    digits = number[1]
-    names = [
-        name for zeros in range(LONGEST_NUMBER - len(digits)) if (name := "0" * zeros + digits) in by_name
-    ]
-    return Fit(by_name[names[0]], len(names) > 1, loose=names[0] != digits) if names else None
 
 
 def _closest(path: str, images: Images) -> Images:
@@ -168,10 +167,9 @@ def _settle_rivals(fits: dict[str, Fit]) -> dict[str, Fit]:
     """Cells that name different files must not all land on the one file that is there."""
     firm = {image.path for fit in fits.values() if not fit.loose for image in fit.images}
     fits = {cell: fit for cell, fit in fits.items() if not (fit.loose and fit.images[0].path in firm)}
-    folders = defaultdict(set)
-    for fit in fits.values():
-        folders[fit.images[0].path].add(fit.outside)
+    folder = {fit.images[0].path: fit.outside for fit in fits.values()}
+    contested = {fit.images[0].path for fit in fits.values() if folder[fit.images[0].path] != fit.outside}
     return {
-        cell: fit._replace(ambiguous=True) if fit.outside and len(folders[fit.images[0].path]) > 1 else fit
+        cell: fit._replace(ambiguous=True) if fit.outside and fit.images[0].path in contested else fit
         for cell, fit in fits.items()
     }

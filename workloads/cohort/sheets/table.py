@@ -17,6 +17,7 @@ from workloads.errors import InputError
 HEADING_WITHIN = 100  # rows
 SPACE = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u202a\u202c\ufeff"
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+UNIT = re.compile(r"\(.+\)|\[?(px|pixels?|mm|years?|-)]?", re.IGNORECASE)
 PERSONAL = re.compile("patient|subject|accession|uid$|^name$|환자|성명|이름")
 DATA = re.compile(r"\d{3}|^\d|\.\w{3}$|[\\^]")
 IMAGE_HEADINGS = (
@@ -47,18 +48,24 @@ class Table:
         """A role's column, which is blank where the sheet has none."""
         return self.column(self.places[role]) if role in self.places else [""] * len(self.rows)
 
-    def filled(self, role: str) -> list[str]:
-        """A column of names or ids, of which every row needs one."""
+    def ids(self, role: str) -> list[str]:
+        """A column of identifiers, none of which may have lost digits."""
         cells = self.cells(role)
-        for number, cell in zip(self.numbers, cells, strict=True):
-            if not cell:
-                self.faults.add(f"{self.name(role)} is blank. Fill it in, or delete the row.", [number])
-            elif "+" in cell and ROUNDED.fullmatch(cell):
-                self.faults.add(
-                    f"{self.name(role)} holds a long number that a spreadsheet has rounded. "
-                    "Export it again with that column formatted as text.",
-                    [number],
-                )
+        if rows := [
+            n for n, cell in zip(self.numbers, cells, strict=True) if "+" in cell and ROUNDED.fullmatch(cell)
+        ]:
+            self.faults.add(
+                f"{self.name(role)} holds a long number that a spreadsheet has rounded. "
+                "Export it again with that column formatted as text.",
+                rows,
+            )
+        return cells
+
+    def filled(self, role: str) -> list[str]:
+        """A column of identifiers, of which every row needs one."""
+        cells = self.ids(role)
+        if rows := [number for number, cell in zip(self.numbers, cells, strict=True) if not cell]:
+            self.faults.add(f"{self.name(role)} is blank. Fill it in, or delete the row.", rows)
         return cells
 
     def name(self, role: str) -> str:
@@ -157,7 +164,7 @@ def _is_aside(row: list[str], key: str) -> bool:
     first = next(filter(None, map(_tidy, row)), "")
     if not first or (first.startswith("# ") and not EXTENSION.search(key)):
         return True
-    if not key and all(cell[0] + cell[-1] in ("()", "[]") for cell in map(_tidy, row) if cell):
+    if not key and all(UNIT.fullmatch(cell) for cell in map(_tidy, row) if cell):
         return True
     return fold(key or first).rstrip(":") in TOTALS
 
@@ -176,7 +183,7 @@ def _tidy(cell: str) -> str:
         text = unicodedata.normalize("NFC", text)
     if text.startswith(("=", "'")):  # ="007" and '007 are how exporters make Excel keep the zeros
         text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.strip("'")
-    return cell if text == cell else text  # an unchanged cell keeps its type
+    return text
 
 
 def listed(headings: list[str]) -> str:

@@ -11,15 +11,19 @@ from workloads.cohort.centre import Centre, LabelSheet
 from workloads.cohort.sheets.faults import MOST_FAULTS, Faults
 from workloads.errors import InputError, suggestion
 
-# Only joins between letters go, so `-1` and `nodule -` keep their meaning.
-JOIN = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=\w)")
+# Only joins that follow a letter and lead on are dropped, so `-1` and `nodule -` keep their meaning.
+NEEDLESS = re.compile(r"(?<=[^\W\d_])([\s_.-]+(?=\w)|\.$)|(?<=\d)([.,]0+)?(e\+?0+)?$")
 PADDING = " \t\xa0'\""
 
 
+def plain(text: str) -> str:
+    """Lower case, with full-width letters and the typographer's minus made ordinary."""
+    return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").casefold().strip()
+
+
 def fold(text: str) -> str:
-    """One spelling for `Pleural Effusion`, `pleural_effusion` and `PleuralEffusion`."""
-    plain = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
-    return JOIN.sub("", plain.casefold().strip().removesuffix("."))
+    """One spelling for `Pleural Effusion`, `pleural_effusion` and `PleuralEffusion`, or for 1 and 1.0."""
+    return NEEDLESS.sub("", plain(text))
 
 
 def _words(listed: str) -> frozenset[str]:
@@ -46,11 +50,6 @@ SEXES = {word: sex for sex, listed in _SEX_WORDS.items() for word in _words(list
 VIEWS = {"pa": "PA", "chestpa": "PA", "ap": "AP", "chestap": "AP"}
 
 
-def fold_value(text: str) -> str:
-    """As `fold`, and 1.0, 1,0 and 1.0e+00 are 1."""
-    return re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", fold(text))
-
-
 def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
     """The meaning of each folded value, in a sheet whose label cells hold the values `used`."""
     meanings: dict[str, bool | None] = {}
@@ -59,7 +58,7 @@ def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
             meanings |= {yes: True, no: False}
     declared = ((sheet.present, True), (sheet.absent, False), (sheet.uncertain, None))
     for words, meaning in ((YES, True), (NO, False), (UNCERTAIN, None), *declared):
-        meanings |= dict.fromkeys(map(fold_value, words), meaning)
+        meanings |= dict.fromkeys(map(fold, words), meaning)
     return meanings
 
 
