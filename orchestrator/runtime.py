@@ -20,7 +20,12 @@ ON_ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # by default one call to a dead server blocks for four minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # how long a restart waits for workers that are gone
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -37,6 +42,14 @@ EMBEDDED = {
 
 def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def cores() -> int:
+    """The cores that this process may use. Ray heeds a container's quota, but not taskset or a scheduler's mask."""
+    from ray._private.utils import get_num_cpus
+
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(min(allowed, get_num_cpus()), 1)
 
 
 def prepare() -> None:
@@ -83,17 +96,12 @@ def _start(dashboard: bool) -> None:
     with patch.dict(os.environ, HOME=folder, CXR_REAL_HOME=str(Path.home())):
         ray.init(
             address="local",
-            num_cpus=len(os.sched_getaffinity(0)) if _is_pinned() else None,
+            num_cpus=cores(),
             include_dashboard=dashboard,
             logging_level=logging.ERROR,
             log_to_driver=False,
             _temp_dir=folder,
         )
-
-
-def _is_pinned() -> bool:
-    """Whether taskset or a scheduler has confined this process to some cores, which Ray does not notice."""
-    return sys.platform == "linux" and len(os.sched_getaffinity(0)) < (os.cpu_count() or 1)
 
 
 def _stop(folder: str) -> None:

@@ -57,6 +57,9 @@ class Study(Settings):
     def _names_are_known(self) -> Self:
         _require_known("train.centres", self.training_centres, self.centres)
         _require_known("loss.class_weights", self.loss.class_weights, self.findings)
+        if self.loss.positive_weights != "auto":
+            _require_known("loss.positive_weights", self.loss.positive_weights, self.findings)
+        self.evaluation.check(self.findings)
         return self
 
     @property
@@ -75,7 +78,7 @@ def parse_study(tree: Tree, source: str) -> Study:
     given = {key: value for key, value in tree.items() if value is not None}
     recipe = RECIPES.get(str(given.get("recipe")), RECIPES["default"])
     try:
-        return Study.model_validate(merged({"loss": {}} | recipe, given))
+        return Study.model_validate(merged(recipe, given))
     except ValidationError as error:
         faults = dict.fromkeys(_describe(fault) for fault in error.errors()[:20])
         raise InputError(f"{source}:\n  " + "\n  ".join(faults)) from error

@@ -28,6 +28,15 @@ class Lesion:
     def is_point(self) -> bool:
         return self.left == self.right and self.top == self.bottom
 
+    @property
+    def middle(self) -> tuple[float, float]:
+        """A point (x, y) inside the lesion, as near to the middle of its bounds as its outline allows."""
+        across = down = 0.5
+        if self.outline is not None and (cells := np.argwhere(self._bits())).size:
+            points = (cells + 0.5) / self.OUTLINE
+            down, across = points[np.square(points - 0.5).sum(1).argmin()].tolist()
+        return self.left + across * (self.right - self.left), self.top + down * (self.bottom - self.top)
+
     def mask(self, size: int) -> np.ndarray:
         """The lesion on a size x size grid over the image. It covers at least one cell."""
         left, top = (min(int(edge * size), size - 1) for edge in (self.left, self.top))
@@ -35,13 +44,15 @@ class Lesion:
         height = max(min(int(np.ceil(self.bottom * size)), size) - top, 1)
         inside = np.ones((height, width), bool)
         if self.outline is not None:
-            bits = np.unpackbits(np.frombuffer(self.outline, np.uint8)).reshape(self.OUTLINE, self.OUTLINE)
             rows, columns = (((np.arange(n) + 0.5) * self.OUTLINE / n).astype(int) for n in (height, width))
-            if (shape := bits[np.ix_(rows, columns)]).any():
+            if (shape := self._bits()[np.ix_(rows, columns)]).any():
                 inside = shape.astype(bool)
         mask = np.zeros((size, size), bool)
         mask[top : top + height, left : left + width] = inside
         return mask
+
+    def _bits(self) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(self.outline or b"", np.uint8)).reshape(self.OUTLINE, self.OUTLINE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator
+from pydantic import Field, PlainValidator
 
 from workloads.settings import Settings, locate
 
 Weight = Annotated[float, Field(ge=0, le=1e6)]
+PositiveWeight = Annotated[float, Field(gt=0, le=1e6)]
+Auto = Literal["auto"]
 
 
 def _weights(value: object) -> str:
@@ -16,43 +18,85 @@ def _weights(value: object) -> str:
 
 class ModelSettings(Settings):
     backbone: str = Field("resnet50", description="A convolutional network, by its name in timm.")
-    weights: Annotated[str, PlainValidator(_weights, json_schema_input_type=str), PlainSerializer(str)] = Field(
-        "imagenet", description="Where training starts: `imagenet`, `none`, or a file of the backbone's weights."
+    weights: Annotated[str, PlainValidator(_weights, json_schema_input_type=str)] = Field(
+        "imagenet",
+        description="Where training starts: `imagenet`, `none`, or a file of the backbone's weights.",
     )
-    image_size: int = Field(1024, ge=32, le=4096, multiple_of=32, description="The side of the square image.")
+    image_size: int = Field(1024, ge=32, le=4096, multiple_of=16, description="The side of the square image.")
     pooling: Literal["average", "log-sum-exp"] = Field(description="How a finding's map becomes its score.")
     fine_map: bool = Field(description="Add the backbone's second-last stage, for a map twice as fine.")
 
 
-class StageSettings(Settings):
+class Schedule(Settings):
     epochs: int = Field(ge=1, le=100_000, description="Passes over the stage's sample.")
     learning_rate: float = Field(gt=0, description="The first rate under SGD, the peak under AdamW.")
     batch_size: int = Field(ge=1, le=65_536, description="Images a step, over all workers.")
 
 
 class TrainSettings(Settings):
-    workers: Literal["auto"] | Annotated[int, Field(ge=1, le=4096)] = Field(
-        "auto", description="DDP workers. `auto` is one for every GPU, else one for all CPU cores."
+    workers: Auto | Annotated[int, Field(ge=1, le=4096)] = Field(
+        "auto", description="DDP workers. `auto` is one for every GPU, else one for all of a node's cores."
     )
     centres: Literal["all"] | Annotated[tuple[str, ...], Field(min_length=1)] = Field(
         "all", description="The centres to train and validate on. Every centre is tested."
     )
     curriculum: bool = Field(True, description="Learn from patches around lesions before whole images.")
-    patch: StageSettings
-    whole: StageSettings
+    patch: Schedule = Field(description="The patch stage.")
+    whole: Schedule = Field(description="The whole-image stage.")
+    optimiser: Literal["sgd", "adamw"] = Field(description="The paper's SGD with decay, or AdamW in one cycle.")
+    sampling: Literal["smallest", "even"] = Field(
+        description="Each epoch draws from every class as many images as the smallest has, or an even share of all."
+    )
+    mirror: bool = Field(description="Mirror half of the training images.")
+    keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
+    images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
+        "auto",
+        description="The most that a worker takes at once; a larger share of the batch is accumulated.",
+    )
+    compile: Auto | bool = Field("auto", description="Use torch.compile. `auto` does for long stages on CUDA.")
+    checkpoint_seconds: float = Field(120, ge=0, description="Time between checkpoints within an epoch.")
 
 
 class LossSettings(Settings):
-    class_weights: dict[str, Weight] = Field({}, description="Scales a finding's whole loss; 1 where not given.")
+    class_weights: dict[str, Weight] = Field(
+        {}, description="Scales a finding's whole loss in the whole-image stage; 1 where not given."
+    )
+    positive_weights: Auto | dict[str, PositiveWeight] = Field(
+        "auto",
+        description="Scales the loss of a finding's positive images in that stage; else `positive_weight`.",
+    )
+    positive_weight: PositiveWeight = Field(description="The positive weight of every other finding, and of patches.")
+    map_weight: Weight = Field(description="How strongly drawn lesions supervise the maps; 0 is not at all.")
+
+    def weights_of(self, finding: str) -> tuple[float, float]:
+        """Its class weight and its positive weight."""
+        named = {} if self.positive_weights == "auto" else self.positive_weights
+        return self.class_weights.get(finding, 1.0), named.get(finding, self.positive_weight)
 
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
         "model": {"pooling": "log-sum-exp", "fine_map": True},
         "train": {
-            "patch": {"epochs": 1, "learning_rate": 3e-4, "batch_size": 32},
+            "patch": {"epochs": 5, "learning_rate": 3e-4, "batch_size": 32},
             "whole": {"epochs": 4, "learning_rate": 3e-4, "batch_size": 32},
+            "optimiser": "adamw",
+            "sampling": "even",
+            "mirror": True,
+            "keep": "best-auc",
         },
+        "loss": {"positive_weight": 2, "map_weight": 1},
     },
-    "paper": {},
+    "paper": {
+        "model": {"pooling": "average", "fine_map": False},
+        "train": {
+            "patch": {"epochs": 100, "learning_rate": 5e-5, "batch_size": 32},
+            "whole": {"epochs": 300, "learning_rate": 5e-5, "batch_size": 32},
+            "optimiser": "sgd",
+            "sampling": "smallest",
+            "mirror": False,
+            "keep": "lowest-loss",
+        },
+        "loss": {"positive_weight": 1, "map_weight": 0},
+    },
 }

@@ -1,0 +1,65 @@
+"""From a run's scores to all that it leaves in the storage: model, predictions, report and results."""
+
+import logging
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from orchestrator.runs import Results, Run
+from orchestrator.study import Study
+from workloads.cohort.case import Case
+from workloads.cohort.store import Cohort
+from workloads.evaluation.evaluate import Evaluation, evaluate
+from workloads.evaluation.operating import OperatingPoints, fit_operating_points
+from workloads.evaluation.predictions import predictions_table
+from workloads.evaluation.scores import Scores
+from workloads.learning.model import SavedModel
+from workloads.learning.stage import Stage
+from workloads.report.card import model_card
+from workloads.report.report import Facts, render_report
+
+log = logging.getLogger(__name__)
+
+
+def judge_training(run: Run, study: Study, cohort: Cohort, stage: Stage) -> Results:
+    """Calibrate on the training centres' validation images, judge on every centre's test images, save the model."""
+    scores, validation = Scores.load(run.storage / run.scores), stage.cases(cohort, "validation")
+    logits = scores.of([case.image_id for case in validation]).logits
+    points = fit_operating_points(cohort.findings, validation, logits, study.evaluation)
+    evaluation = judge(run, study, cohort, cohort.cases, scores, points)
+    model = SavedModel(run.model, study.model, points, cohort.fingerprint, stage.centres)
+    seen = (case.image_id for case in (*stage.cases(cohort, "train"), *validation))
+    model.save(stage.weights, seen, model_card(cohort, evaluation, _facts(run)))
+    return conclude(run, evaluation)
+
+
+def judge(
+    run: Run, study: Study, cohort: Cohort, cases: Sequence[Case], scores: Scores, points: OperatingPoints
+) -> Evaluation:
+    log.info("Evaluating each centre and writing the report.")
+    evaluation = evaluate(cohort.findings, cases, scores, points, study.evaluation)
+    table = pa.BufferOutputStream()
+    pq.write_table(predictions_table(cohort.findings, cases, scores, points), table)
+    run.predictions.write_bytes(table.getvalue())
+    report = render_report(cohort, evaluation, run.histories(), _facts(run))
+    for name, content in report.files.items():
+        (run.folder / name).write_bytes(content)
+    for position, centre in enumerate(evaluation.centres):
+        for name, content in report.centres[centre].items():
+            (run.folder / f"centres/{position}/{name}").write_bytes(content)
+    return evaluation
+
+
+def conclude(run: Run, evaluation: Evaluation) -> Results:
+    results = Results(evaluation.metrics, evaluation.study_metrics, evaluation.lines())
+    run.finish(results)
+    return results
+
+
+def _facts(run: Run) -> Facts:
+    versions = {
+        key.removeprefix("version."): value for key, value in run.settings.items() if key.startswith("version.")
+    }
+    settings = {key: value for key, value in run.settings.items() if not key.startswith("version.")}
+    return Facts(run.study, settings.get("recipe", ""), settings, versions, run.trained_on)

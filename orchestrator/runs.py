@@ -1,0 +1,89 @@
+"""A run's folder in the storage. Everything lands here first, and MLflow is filled from it."""
+
+import uuid
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from workloads.errors import InputError
+from workloads.evaluation.history import History
+from workloads.storage import Location
+
+FORMAT_VERSION = 1
+DESCRIPTION = "run.json"
+
+Metrics = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Results:
+    centres: dict[str, Metrics]  # on the test split; a centre's pictures are under centres/<its position>/
+    study: Metrics
+    verdict: list[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Location
+    study: str
+    title: str
+    cohort: str  # this and the next two are relative to the storage, which can so be moved
+    stages: tuple[str, ...]
+    scores: str
+    trained_on: tuple[str, ...]
+    settings: dict[str, str]
+    token: str = ""  # ties the folder to its MLflow run, even if a kill came before the run's id could be noted
+
+    @staticmethod
+    def open(folder: Location) -> "Run":
+        try:
+            saved: dict[str, Any] = (folder / DESCRIPTION).read_json()
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise InputError(f"{folder} is no run. Give a run's folder, or its id in MLflow.") from error
+        if saved.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"{folder} is from a newer cxr-curriculum. Upgrade to use it.")
+        return Run(folder, **saved | {name: tuple(saved[name]) for name in ("stages", "trained_on")})
+
+    def begin(self) -> "Run":
+        """This run as the storage knows it, noted there if it is new."""
+        if not (self.folder / DESCRIPTION).exists():
+            described = {name: value for name, value in asdict(self).items() if name != "folder"}
+            (self.folder / DESCRIPTION).write_json(
+                {"format_version": FORMAT_VERSION, **described, "token": uuid.uuid4().hex}
+            )
+        return Run.open(self.folder)
+
+    @property
+    def storage(self) -> Location:
+        return self.folder.parent.parent
+
+    @property
+    def model(self) -> Location:
+        return self.folder / "model"
+
+    @property
+    def predictions(self) -> Location:
+        return self.folder / "predictions.parquet"
+
+    @property
+    def report(self) -> Location:
+        return self.folder / "report.html"
+
+    @property
+    def mlflow_id_file(self) -> Location:
+        return self.folder / "mlflow.json"
+
+    def histories(self) -> list[History]:
+        files = (self.storage / stage / "history.json" for stage in self.stages)
+        return [History.parse(file.read_json()) for file in files if file.exists()]
+
+    def results(self) -> Results | None:
+        file = self.folder / "results.json"
+        return Results(**file.read_json()) if file.exists() else None
+
+    def finish(self, results: Results) -> None:
+        """Written last, so that a run with results has all its files."""
+        (self.folder / "results.json").write_json(asdict(results))
+
+
+def within(storage: Location, place: Location) -> str:
+    return place.uri.removeprefix(f"{storage.uri}/")

@@ -1,0 +1,37 @@
+"""Where MLflow's records are. This imports no MLflow."""
+
+import os
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+from workloads.errors import InputError
+from workloads.storage import Location
+
+SQLITE = "sqlite:///"
+
+
+def tracking_uri(given: str | None, storage: Location) -> str:
+    if uri := given or os.environ.get("MLFLOW_TRACKING_URI"):
+        if "://" not in uri:
+            raise InputError(f"tracking.uri: {uri!r} is no address. Give https://host, or sqlite:///path/mlflow.db.")
+        return uri
+    if not storage.is_local:
+        raise InputError(
+            f"MLflow's own database cannot live in {storage}. Set tracking.uri to a tracking server, "
+            "or on one machine to sqlite:///mlflow.db."
+        )
+    return embedded_uri(storage)
+
+
+def embedded_uri(storage: Location) -> str:
+    # SQLAlchemy reads % and ? in the path as URL syntax.
+    return SQLITE + (storage / "mlflow" / "mlflow.db").path.replace("%", quote("%")).replace("?", quote("?"))
+
+
+def database_file(sqlite_uri: str) -> Path:
+    return Path(unquote(sqlite_uri.removeprefix(SQLITE))).absolute()
+
+
+def without_password(uri: str) -> str:
+    parts = urlsplit(uri)
+    return uri.replace(f":{parts.password}@", "@", 1) if parts.password else uri

@@ -1,0 +1,110 @@
+"""A run in MLflow: the training run itself, and a child for each centre with the same keys and file names."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from orchestrator.runs import Results, Run
+from orchestrator.tracking.experiment import Entry, Experiment
+from workloads.evaluation.history import Epoch, History, Validation
+from workloads.fingerprint import fingerprint
+
+Steps = Iterator[tuple[int, float, dict[str, float]]]
+
+
+class Record:
+    def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str]) -> None:
+        experiment = Experiment.open(uri, run.study)
+        self._run, self._logged = run, 0
+        self.parent = experiment.entry(run.token, run.title, tags={"cxr.folder": str(run.folder)})
+        self.parent.describe(run.settings)
+        run.mlflow_id_file.write_json({"run_id": self.parent.id, "experiment_id": experiment.id})
+        self._children: dict[str, Entry] = {}
+        for centre in centres:
+            tags = {"centre": centre, "synthetic": str(centre in synthetic).lower()}
+            self._children[centre] = experiment.entry(f"{run.token}-{fingerprint(centre)}", centre, self.parent, tags)
+            self._children[centre].describe(
+                {"centre": centre, "run": run.title, "trained_here": str(centre in run.trained_on)}
+            )
+        if not self.is_complete:
+            self.set_status("RUNNING")
+
+    @property
+    def is_complete(self) -> bool:
+        return self.parent.run.info.status == "FINISHED"
+
+    def log_curves(self) -> None:
+        histories = self._run.histories()
+        if (epochs := sum(len(history.epochs) for history in histories)) == self._logged:
+            return
+        self.parent.log_steps(list(training_curves(histories))[self._logged :])
+        for centre, child in self._children.items():
+            child.log_steps(list(_centre_curves(histories, centre))[self._logged :])
+        self._logged = epochs
+
+    def log_results(self, results: Results) -> None:
+        self.log_curves()
+        files = [entry.path for entry in self._run.folder.files() if "/." not in f"/{entry.path}"]
+        for position, (centre, metrics) in enumerate(results.centres.items()):
+            own = f"centres/{position}/"
+            self._children[centre].log_once(metrics)
+            self._children[centre].log_files(
+                self._run.folder / own[:-1], (f.removeprefix(own) for f in files if f.startswith(own))
+            )
+        headline = {
+            f"{key}/{c}": metrics[key]
+            for c, metrics in results.centres.items()
+            for key in ("auc/macro", "hit_rate/all")
+        }
+        kept = {f"{history.stage}/best_epoch": history.best_epoch for history in self._run.histories()}
+        self.parent.log_once(results.study | headline | kept)
+        self.parent.log_files(
+            self._run.folder,
+            (f for f in files if f.startswith(("report.", "predictions.", "figures/", "model/"))),
+        )
+        # The description is Markdown, in which an indented block shows a centre's name as plain text.
+        self.parent.describe(
+            tags={"mlflow.note.content": "\n".join(f"    {line}" for line in _wrapped(results.verdict))}
+        )
+        self.set_status("FINISHED")
+
+    def set_status(self, status: str) -> None:
+        for entry in (*self._children.values(), self.parent):
+            entry.set_status(status)
+
+
+def training_curves(histories: Sequence[History]) -> Steps:
+    for stage, epoch, seconds in _epochs(histories):
+        values = {
+            "loss": epoch.loss,
+            "learning_rate": epoch.learning_rate,
+            "images_per_second": epoch.images / epoch.seconds,
+            "data_wait": epoch.data_wait,
+            "workers": epoch.workers,
+        }
+        for centre, validation in epoch.validation.items():
+            values |= {f"{key}/{centre}": value for key, value in _validation(validation).items()}
+        yield epoch.number, seconds, {f"{stage}/{key}": value for key, value in values.items()}
+
+
+def _centre_curves(histories: Sequence[History], centre: str) -> Steps:
+    for stage, epoch, seconds in _epochs(histories):
+        values = _validation(epoch.validation[centre]) if centre in epoch.validation else {}
+        yield epoch.number, seconds, {f"{stage}/{key}": value for key, value in values.items()}
+
+
+def _validation(validation: Validation) -> dict[str, float]:
+    areas = validation.auc | ({"macro": sum(validation.auc.values()) / len(validation.auc)} if validation.auc else {})
+    values = {"validation_loss": validation.loss, "validation_accuracy": validation.accuracy}
+    return values | {f"validation_auc/{finding}": area for finding, area in areas.items()}
+
+
+def _epochs(histories: Sequence[History]) -> Iterator[tuple[str, Epoch, float]]:
+    seconds = 0.0
+    for history in histories:
+        for epoch in history.epochs:
+            seconds += epoch.seconds + epoch.validation_seconds
+            yield history.stage, epoch, seconds
+
+
+def _wrapped(sentences: Sequence[str]) -> list[str]:
+    return [line for sentence in sentences for line in textwrap.wrap(sentence, 110, subsequent_indent="  ")]

@@ -1,0 +1,105 @@
+"""Run a job on Ray Train, following its progress from the driver.
+
+The workers keep their checkpoints in the stages' own folders, so Ray's part is to place and restart them.
+"""
+
+import logging
+import shutil
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
+
+from orchestrator import runtime
+from orchestrator.console import Advance, progress
+from orchestrator.job import Job
+from orchestrator.lease import lease
+from orchestrator.resources import Workers
+from workloads.errors import CxrError
+
+log = logging.getLogger(__name__)
+
+RESTARTS = 3
+POLL_SECONDS = 0.5
+
+
+def run_job(job: Job, workers: Callable[[], Workers]) -> None:
+    """Finish whatever of the job is still to do. Ray starts, and `workers` is asked, only if there is any."""
+    with lease(job.folder, "this run"), ExitStack() as shared:
+        # Other runs may need the same patch stage, and can go on as soon as it is there.
+        borrowed = [stage for stage in job.stages if stage.folder != job.folder]
+        for stage in borrowed:
+            shared.enter_context(lease(stage.folder, f"the {stage.name} stage"))
+        if job.is_done:
+            return
+        runtime.connect()
+        job.progress.delete()
+        fitting = _in_background(_fit, job, workers())
+        with progress() as advance:
+            while not fitting.done():
+                if all(stage.weights.exists() for stage in borrowed):
+                    shared.close()
+                wait([fitting], POLL_SECONDS)
+                _show(job, advance)
+        job.progress.delete()
+        fitting.result()
+
+
+def _show(job: Job, advance: Advance) -> None:
+    with suppress(FileNotFoundError):
+        for task, (done, total, note) in job.progress.read_json().items():
+            advance(task, done, total, note)
+
+
+def _fit(job: Job, workers: Workers) -> None:
+    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    from orchestrator.worker import SharedDevices, work
+
+    log.info("Starting %d %s worker%s.", workers.count, "GPU" if workers.gpu else "CPU", "s" * (workers.count > 1))
+    scratch = tempfile.mkdtemp(prefix="cxr-train-")
+    # TorchTrainer would import PyTorch here and in the controller, and open a store on every interface.
+    trainer = DataParallelTrainer(
+        work,
+        train_loop_config={
+            "job": job,
+            "workers": workers,
+            "meeting_folder": scratch if runtime.is_embedded() else None,
+        },
+        backend_config=SharedDevices(),
+        scaling_config=ScalingConfig(
+            num_workers=workers.count, use_gpu=workers.gpu, resources_per_worker={"CPU": workers.cpus}
+        ),
+        run_config=RunConfig(
+            name=f"{job.folder.name}-{uuid.uuid4().hex[:6]}",
+            storage_path=scratch,
+            failure_config=FailureConfig(max_failures=RESTARTS),
+        ),
+    )
+    try:
+        refusal = trainer.fit().return_value
+    except TrainingFailedError as error:
+        raise CxrError(
+            f"The workers failed {RESTARTS + 1} times. The same command resumes from the last checkpoint.\n{error}"
+        ) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if refusal:
+        raise refusal
+
+
+def _in_background(function: Callable[..., None], *arguments: object) -> Future[None]:
+    """On a daemon thread, which Ctrl-C need not wait for, and where Ray installs no handler that exits with 0."""
+    outcome: Future[None] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, daemon=True).start()
+    return outcome

@@ -1,0 +1,117 @@
+"""What each Ray Train worker does. PyTorch is imported inside, since the driver and controller load this too."""
+
+import socket
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+
+from orchestrator.job import Job, Scoring
+from orchestrator.resources import Workers
+from workloads.cohort.store import Cohort
+from workloads.errors import CxrError, Diverged, InputError
+
+if TYPE_CHECKING:
+    from workloads.learning.loop import Progress
+    from workloads.learning.team import Team
+
+SECONDS_BETWEEN_POSTS = 1.0
+
+
+class _SharedDevicesBackend(Backend):
+    share_cuda_visible_devices = True  # NCCL uses NVLink only between devices that it can see
+
+
+@dataclass
+class SharedDevices(BackendConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedDevicesBackend
+
+
+def work(config: dict[str, Any]) -> CxrError | None:
+    """Do the job. An error that a restart would only repeat is returned, since Ray retries whatever is raised."""
+    from workloads.learning.loop import Listener, train_stage
+
+    job: Job = config["job"]
+    with _team(config["workers"], config["meeting_folder"]) as team:
+        cohort, board = Cohort.open(job.cohort), _Board(job, team)
+        try:
+            for stage in job.stages:
+                train_stage(stage, cohort, team, Listener(progress=partial(board.post_training, stage.name)))
+            if job.scoring:
+                _score(job.scoring, cohort, team, board)
+        except (Diverged, InputError) as error:
+            return error
+    return None
+
+
+def _score(scoring: Scoring, cohort: Cohort, team: "Team", board: "_Board") -> None:
+    from workloads.learning.network import Network
+    from workloads.learning.scoring import score
+
+    network = Network(scoring.model, scoring.outputs)
+    network.load(scoring.weights)
+    cases = [case for case in cohort.cases if case.split in scoring.splits]
+    scores = score(network.to(team.device), cohort, cases, team, partial(board.post, "Scoring", note="images"))
+    if team.leads:
+        scores.save(scoring.scores)
+    team.wait()
+
+
+@contextmanager
+def _team(workers: Workers, meeting_folder: str | None) -> Iterator["Team"]:
+    import torch
+    from ray.train.torch import get_device
+
+    from workloads.learning.team import Team
+
+    context, device = ray.train.get_context(), get_device()
+    team = Team(device, context.get_world_rank(), context.get_world_size(), context.get_local_world_size())
+    torch.set_num_threads(1 if workers.gpu else workers.cpus)
+    if workers.gpu:
+        torch.cuda.set_device(device)
+    if team.size == 1:
+        yield team
+        return
+    address = broadcast_from_rank_zero(_meeting_point(meeting_folder) if team.leads else None)
+    torch.distributed.init_process_group(
+        "nccl" if workers.gpu else "gloo", address, rank=team.rank, world_size=team.size
+    )
+    yield team
+    torch.distributed.destroy_process_group()
+
+
+def _meeting_point(folder: str | None) -> str:
+    """On one machine a file, because PyTorch's TCP store listens on every interface."""
+    if folder:
+        return f"file://{folder}/{uuid.uuid4().hex}"
+    with socket.socket() as probe:
+        probe.bind((ray.util.get_node_ip_address(), 0))
+        return "tcp://{}:{}".format(*probe.getsockname())
+
+
+class _Board:
+    """The leader's progress, posted in the storage for the driver to show."""
+
+    def __init__(self, job: Job, team: "Team") -> None:
+        self._file = job.progress if team.leads else None
+        self._tasks: dict[str, tuple[int, int, str]] = {}
+        self._posted = 0.0
+
+    def post(self, task: str, done: int, total: int, note: str) -> None:
+        self._tasks[task] = done, total, note
+        if self._file and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
+            self._file.write_json(self._tasks)
+            self._posted = time.monotonic()
+
+    def post_training(self, stage: str, at: "Progress") -> None:
+        note = f"loss {at.loss:.3f}, {at.images_per_second:.0f} images/s, data wait {at.data_wait:.1%}"
+        self.post({"patch": "Patches", "whole": "Whole images"}[stage], at.step, at.steps, note)

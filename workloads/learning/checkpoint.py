@@ -1,0 +1,103 @@
+"""A stage's whole state as one safetensors file: replaced at once, and read without unpickling anything."""
+
+import json
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from workloads.errors import CxrError
+from workloads.evaluation.history import History
+from workloads.learning.stage import Stage
+
+FORMAT_VERSION = 1
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass
+class Tally:
+    """The epoch under way."""
+
+    steps: int = 0
+    loss: float = 0.0  # summed over the steps
+    seconds: float = 0.0
+    waited: float = 0.0  # for data
+
+
+@dataclass
+class State:
+    history: History
+    tally: Tally = field(default_factory=Tally)
+    learner: Tensors = field(default_factory=dict)  # as of the last checkpoint
+    best: Tensors = field(default_factory=dict)  # the weights of `history.best_epoch`
+
+
+def load_state(stage: Stage) -> State | None:
+    if not stage.checkpoint.exists():
+        return None
+    try:
+        tensors = safetensors.torch.load(stage.checkpoint.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise CxrError(f"{stage.checkpoint} is damaged ({error}). Delete it to start that stage again.") from error
+    notes = json.loads(tensors.pop("notes").numpy().tobytes())
+    if notes["format_version"] > FORMAT_VERSION:
+        raise CxrError(f"{stage.checkpoint} is from a newer cxr-curriculum. Upgrade to resume it.")
+    return State(
+        History.parse(notes["history"]),
+        Tally(**notes["tally"]),
+        part(tensors, "learner"),
+        part(tensors, "best"),
+    )
+
+
+class Saver:
+    """Writes in the background, one checkpoint at a time, so that training waits for no disk."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+
+    def save(self, state: State) -> None:
+        self.wait()
+        notes = {
+            "format_version": FORMAT_VERSION,
+            "history": asdict(state.history),
+            "tally": asdict(state.tally),
+        }
+        tensors = named("learner", state.learner) | named("best", state.best)
+        self._writing = self._thread.submit(self._write, tensors, notes)
+
+    def finish(self, state: State) -> None:
+        self.wait()
+        self._stage.history_file.write_json(asdict(state.history))  # a kill may have come just before this
+        self._stage.weights.write_bytes(safetensors.torch.save(state.best))
+        self._stage.checkpoint.delete()
+
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write(self, tensors: Tensors, notes: dict[str, Any]) -> None:
+        tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
+        self._stage.checkpoint.write_bytes(safetensors.torch.save(tensors))
+        # Only now, so that no epoch is shown which a resume would run again.
+        self._stage.history_file.write_json(notes["history"])
+
+
+def snapshot(tensors: Tensors) -> Tensors:
+    """Copies that later steps cannot change, in the plain layout that safetensors needs."""
+    return {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
+
+
+def named(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def part(tensors: Tensors, prefix: str) -> Tensors:
+    """The reverse of `named`."""
+    return {name.partition("/")[2]: tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")}

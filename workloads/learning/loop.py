@@ -1,0 +1,154 @@
+"""The one training loop, for both stages and any number of workers.
+
+Guarantee: stopped anywhere and called again, it ends with the weights that it would have had.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from workloads.cohort.store import Cohort
+from workloads.errors import Diverged
+from workloads.evaluation.history import Epoch, History
+from workloads.learning import hardware
+from workloads.learning.batches import Batch, read_ahead
+from workloads.learning.checkpoint import Saver, State, Tally, load_state, snapshot
+from workloads.learning.learner import Learner
+from workloads.learning.optimiser import learning_rate
+from workloads.learning.sampling import Sampler
+from workloads.learning.scoring import quick_logits
+from workloads.learning.stage import Stage
+from workloads.learning.team import Team
+from workloads.learning.validation import merit, validate
+
+STEPS_BETWEEN_CHECKS = 5  # reading the loss makes the processor wait for the GPU
+
+
+class Progress(NamedTuple):
+    step: int  # of the stage
+    steps: int
+    loss: float  # this and the rest are means over the epoch so far
+    images_per_second: float
+    data_wait: float
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Called on every worker, at the same steps."""
+
+    progress: Callable[[Progress], None] = lambda progress: None
+    epoch: Callable[[Epoch, np.ndarray], None] = lambda epoch, validation_logits: None
+
+
+def train_stage(stage: Stage, cohort: Cohort, team: Team, listener: Listener | None = None) -> None:
+    """Leave the stage's best weights and its history in its folder."""
+    if not stage.weights.exists():
+        hardware.prepare(team.device)
+        _Loop(stage, cohort, team, listener or Listener()).run()
+    team.wait()
+
+
+class _Loop:
+    def __init__(self, stage: Stage, cohort: Cohort, team: Team, listener: Listener) -> None:
+        self.stage, self.cohort, self.team, self.listener = stage, cohort, team, listener
+        self.sampler = Sampler(stage, cohort)
+        self.steps = self.sampler.steps * stage.schedule.epochs
+        self.learner = Learner(stage, cohort.findings, team, self.steps)
+        self.state = load_state(stage) or State(History(stage.name, hardware.describe(team.device)))
+        if self.state.learner:
+            self.learner.restore(self.state.learner)
+        self.saver, self.saved_at = Saver(stage), time.monotonic()
+
+    def run(self) -> None:
+        try:
+            while (number := len(self.state.history.epochs) + 1) <= self.stage.schedule.epochs:
+                self.train_epoch(number)
+                epoch, logits = self.validate(number)
+                self.keep(epoch)
+                self.save()
+                self.listener.epoch(epoch, logits)
+        finally:
+            self.saver.wait()
+        if self.team.leads:
+            self.saver.finish(self.state)
+
+    def train_epoch(self, number: int) -> None:
+        tally = self.state.tally
+        batches = self.sampler.batches(number)[tally.steps :]
+        passes = (each for batch in batches for each in self.learner.passes(batch))
+        loaded = _timed(read_ahead(self.cohort, passes, self.team.device), tally)
+        losses, since = [], time.monotonic()
+        for batch in batches:
+            losses.append(self.learner.step(batch, loaded, learning_rate(self.stage, self.step, self.steps)))
+            tally.steps += 1
+            if tally.steps % STEPS_BETWEEN_CHECKS and tally.steps < self.sampler.steps:
+                continue
+            tally.loss += self.finite(self.team.sum(torch.stack(losses).sum()).item())
+            tally.seconds += time.monotonic() - since
+            losses, since = [], time.monotonic()
+            if since - self.saved_at >= self.stage.train.checkpoint_seconds:
+                self.save()
+            speed = tally.steps * len(batch) / tally.seconds
+            self.listener.progress(
+                Progress(self.step, self.steps, tally.loss / tally.steps, speed, tally.waited / tally.seconds)
+            )
+
+    def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
+        started, examples, tally = time.monotonic(), self.sampler.validation, self.state.tally
+        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side, self.team)
+        self.finite(float(logits.sum()))
+        centres = np.array([example.case.centre for example in examples])
+        labels = np.array([example.labels for example in examples], np.float32).reshape(logits.shape)
+        epoch = Epoch(
+            number=number,
+            loss=tally.loss / tally.steps,
+            learning_rate=learning_rate(self.stage, self.step - 1, self.steps),
+            images=tally.steps * self.stage.schedule.batch_size,
+            seconds=tally.seconds,
+            validation_seconds=time.monotonic() - started,
+            data_wait=tally.waited / tally.seconds,
+            workers=self.team.size,
+            validation=validate(self.cohort.findings, centres, labels, logits),
+            score=merit(self.stage, centres, labels, logits),
+        )
+        return epoch, logits
+
+    def keep(self, epoch: Epoch) -> None:
+        """Add the epoch to the history, and keep its weights unless an earlier one scored higher."""
+        history = self.state.history
+        if epoch.score is None or all(epoch.score >= (earlier.score or 0) for earlier in history.epochs):
+            history = replace(history, best_epoch=epoch.number)
+            self.state.best = snapshot(self.learner.network.state_dict())
+        self.state.history, self.state.tally = replace(history, epochs=(*history.epochs, epoch)), Tally()
+
+    def save(self) -> None:
+        if self.team.leads:
+            self.saver.save(replace(self.state, learner=self.learner.state()))
+        self.saved_at = time.monotonic()
+
+    def finite(self, value: float) -> float:
+        if not math.isfinite(value):
+            raise Diverged(
+                f"Training diverged: the {self.stage.name} stage's loss is no longer a number at step {self.step}. "
+                f"Lower train.{self.stage.name}.learning_rate from {self.stage.schedule.learning_rate:g}, "
+                "or the largest weights under `loss`."
+            )
+        return value
+
+    @property
+    def step(self) -> int:
+        return len(self.state.history.epochs) * self.sampler.steps + self.state.tally.steps
+
+
+def _timed(batches: Iterator[Batch], tally: Tally) -> Iterator[Batch]:
+    """The batches, with the time that each keeps the loop waiting added to the tally."""
+    asked = time.monotonic()
+    for batch in batches:
+        tally.waited += time.monotonic() - asked
+        yield batch
+        asked = time.monotonic()

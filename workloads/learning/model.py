@@ -1,0 +1,75 @@
+"""The model folder: whole in itself, and read without unpickling anything. Nothing here imports PyTorch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from workloads.errors import InputError
+from workloads.evaluation.operating import OperatingPoints
+from workloads.learning.recipe import ModelSettings
+from workloads.storage import Location
+
+FORMAT_VERSION = 1
+DESCRIPTION = "model.json"  # written last, so it marks the folder as whole
+WEIGHTS = "weights.safetensors"
+SEEN = "seen.txt"
+CARD = "README.md"
+
+PREPROCESSING = {
+    "polarity": "bone bright",
+    "resize": "the whole image to image_size x image_size, each axis apart",
+    "window": "3.5 standard deviations wide about the image's mean, scaled to a range of 4, less its new mean",
+}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Location
+    network: ModelSettings
+    operating_points: OperatingPoints
+    cohort: str  # the fingerprint of the cohort that it learnt from
+    centres: tuple[str, ...]  # that it learnt from
+
+    @property
+    def findings(self) -> tuple[str, ...]:
+        return self.operating_points.findings
+
+    @property
+    def weights(self) -> Location:
+        return self.folder / WEIGHTS
+
+    def seen(self) -> set[str]:
+        """The ids of the images that had a say in its weights or thresholds, on which it must not be judged."""
+        return set((self.folder / SEEN).read_bytes().decode().split())
+
+    def save(self, weights: Location, seen: Iterable[str], card: str) -> None:
+        self.weights.write_bytes(weights.read_bytes())
+        (self.folder / SEEN).write_bytes("".join(f"{image_id}\n" for image_id in seen).encode())
+        (self.folder / CARD).write_bytes(card.encode())
+        description = {
+            "format_version": FORMAT_VERSION,
+            "findings": self.findings,
+            "network": self.network.model_dump(exclude={"weights"}),
+            "preprocessing": PREPROCESSING,
+            "operating_points": self.operating_points.to_json(),
+            "cohort": self.cohort,
+            "centres": self.centres,
+        }
+        (self.folder / DESCRIPTION).write_json(description)
+
+    @staticmethod
+    def open(folder: Location) -> "SavedModel":
+        file = folder / DESCRIPTION
+        try:
+            saved: dict[str, Any] = file.read_json()
+            if saved["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{folder} was saved by a newer cxr-curriculum. Upgrade to use it.")
+            network, points = (
+                ModelSettings(**saved["network"]),
+                OperatingPoints.parse(saved["operating_points"]),
+            )
+            return SavedModel(folder, network, points, saved["cohort"], tuple(saved["centres"]))
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise InputError(f"{folder} has no {DESCRIPTION}. Give the `model` folder of a finished run.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is damaged ({error!r:.200}). Copy the model folder again.") from error

@@ -1,0 +1,99 @@
+"""A backbone with a 1 x 1 convolution on top, so one forward pass gives scores, maps and an embedding."""
+
+import math
+from io import BytesIO
+from pickle import UnpicklingError
+from typing import NamedTuple
+
+import safetensors.torch
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from workloads.errors import InputError, suggestion
+from workloads.learning.recipe import ModelSettings
+from workloads.storage import Location
+
+SHARPNESS = 0.5  # of log-sum-exp pooling: near 0 it is the average, when large the maximum
+
+
+class Output(NamedTuple):
+    logits: Tensor  # images x findings
+    maps: Tensor  # images x findings x side x side
+    embeddings: Tensor  # images x channels
+
+
+class Network(nn.Module):
+    def __init__(self, settings: ModelSettings, findings: int, pretrained: Location | None = None) -> None:
+        super().__init__()
+        self.pooling = settings.pooling
+        self.backbone = _backbone(settings.backbone, pretrained)
+        finer, last = self.backbone.feature_info.channels()  # type: ignore[union-attr,operator]
+        self.head = _scorer(last, findings, spread=0.01)
+        self.fine_head = _scorer(finer, findings, spread=0) if settings.fine_map else None
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, images: Tensor) -> Output:
+        finer, last = self.backbone(images.contiguous(memory_format=torch.channels_last))
+        # The head is tiny, and half precision would tie the scores of different images.
+        with torch.autocast(images.device.type, enabled=False):
+            last = last.float()
+            maps = self.head(last)
+            if self.fine_head is not None:
+                maps = self.fine_head(finer.float()) + functional.interpolate(maps, finer.shape[-2:], mode="bilinear")
+            return Output(self._pool(maps.flatten(2)), maps, last.mean((2, 3)))
+
+    def _pool(self, cells: Tensor) -> Tensor:
+        if self.pooling == "average":
+            return cells.mean(2)
+        return ((SHARPNESS * cells).logsumexp(2) - math.log(cells.shape[2])) / SHARPNESS
+
+    def load(self, file: Location) -> None:
+        self.load_state_dict(safetensors.torch.load(file.read_bytes()))
+
+
+def _scorer(channels: int, findings: int, spread: float) -> nn.Conv2d:
+    layer = nn.Conv2d(channels, findings, 1)
+    nn.init.normal_(layer.weight, std=spread)
+    nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+    return layer
+
+
+def _backbone(name: str, pretrained: Location | None) -> nn.Module:
+    # Only plain names: timm would fetch a name such as "hf-hub:..." from each worker.
+    if ":" in name or not timm.is_model(name):
+        raise InputError(f"model.backbone: timm has no {name!r}. {suggestion(name, timm.list_models())[:200]}")
+    source = {"state_dict": _read_weights(pretrained)} if pretrained else None
+    try:
+        backbone = timm.create_model(
+            name,
+            pretrained=bool(source),
+            pretrained_cfg_overlay=source,
+            in_chans=1,
+            features_only=True,
+            out_indices=(-2, -1),
+        )
+    except (RuntimeError, KeyError) as error:
+        cause = " ".join(str(error).split())[:300]
+        if source:
+            raise InputError(
+                f"model.weights do not fit {name}: {cause}... Give that backbone's own weights, or change model.backbone."
+            ) from error
+        raise InputError(f"model.backbone: {name} gives no feature maps ({cause}). Try resnet50.") from error
+    if hasattr(getattr(backbone, "model", backbone), "patch_embed"):
+        raise InputError(f"model.backbone: {name} is a transformer. Choose a convolutional network.")
+    return backbone
+
+
+def _read_weights(file: Location) -> dict[str, Tensor]:
+    data = file.read_bytes()
+    try:
+        if data[8:9] == b"{":
+            return safetensors.torch.load(data)
+        saved = torch.load(BytesIO(data), map_location="cpu", weights_only=True)
+        return timm.models.clean_state_dict(saved.get("state_dict", saved))
+    except (safetensors.SafetensorError, UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
+        raise InputError(
+            "model.weights is damaged, or holds more than tensors. Give a safetensors file or a PyTorch state dict."
+        ) from error

@@ -1,0 +1,121 @@
+"""Which examples an epoch holds, and in what order.
+
+Guarantee: the list depends on the seed, the stage and the epoch alone: not on the workers, nor on a restart.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workloads.cohort.case import Case, Lesion
+from workloads.cohort.store import Cohort
+from workloads.learning.stage import Stage
+from workloads.learning.views import Augmentation, View, patch_view, whole_view
+
+STILL = Augmentation(degrees=0, zoom=0, shift=0)
+
+
+class Example(NamedTuple):
+    case: Case
+    view: View
+    labels: tuple[bool | None, ...]
+
+
+class Source(NamedTuple):
+    """A whole image, or the part of it where a lesion lies: its own, or for a healthy patch another image's."""
+
+    case: Case
+    around: Lesion | None = None
+
+
+class Sampler:
+    def __init__(self, stage: Stage, cohort: Cohort) -> None:
+        self._stage, self._findings = stage, cohort.findings
+        training, validation = stage.cases(cohort, "train"), stage.cases(cohort, "validation")
+        self._drawn = {lesion.finding for case in training for lesion in case.lesions}
+        self._augmentation = Augmentation(mirror=stage.train.mirror)
+        random = self._random(0)
+        if stage.name == "patch":
+            self._classes = _patch_classes(training, self._findings, random)
+            held_out = [source for group in _patch_classes(validation, self._findings, random) for source in group]
+        else:
+            self._classes = _whole_classes(training)
+            # Every centre gets a validation curve; only the stage's own take part in choosing an epoch.
+            held_out = [Source(case) for case in cohort.cases if case.split == "validation"]
+        self.validation = [self._example(source, self._still(source, random)) for source in held_out]
+        self._quotas = _quotas([len(group) for group in self._classes], stage.train.sampling, len(training), stage.name)
+        self.steps = -(-sum(self._quotas) // stage.schedule.batch_size)
+
+    def batches(self, epoch: int) -> list[list[Example]]:
+        random, size = self._random(epoch), self._stage.schedule.batch_size
+        drawn = [
+            group[i]
+            for group, quota in zip(self._classes, self._quotas, strict=True)
+            for i in np.resize(random.permutation(len(group)), quota)
+        ]
+        sources = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
+        examples = [self._example(source, self._moved(source, random)) for source in sources]
+        return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+    def _random(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
+
+    def _moved(self, source: Source, random: np.random.Generator) -> View:
+        if source.around is None:
+            return whole_view(self._augmentation, random)
+        return patch_view(source.around, self._augmentation, random)
+
+    def _still(self, source: Source, random: np.random.Generator) -> View:
+        return View() if source.around is None else View(*source.around.middle, side=0.5)
+
+    def _example(self, source: Source, view: View) -> Example:
+        case = source.case
+        if source.around is None:
+            return Example(case, view, case.labels)
+        return Example(case, view, patch_labels(case, view, self._findings, self._drawn))
+
+
+def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str]) -> tuple[bool | None, ...]:
+    """Positive for a lesion in view. A finding elsewhere in the image, or never drawn at all, is unknown."""
+    inside = {lesion.finding for lesion in case.lesions if view.holds(lesion)}
+    return tuple(
+        None if finding not in drawn else True if finding in inside else False if label is False else None
+        for finding, label in zip(findings, case.labels, strict=True)
+    )
+
+
+def _whole_classes(cases: Sequence[Case]) -> list[list[Source]]:
+    """The images of each finding, and the healthy. An image with two findings is in two classes."""
+    classes = [[Source(case) for case in cases if case.labels[i]] for i in range(len(cases[0].labels))]
+    classes.append([Source(case) for case in cases if not any(case.labels)])
+    return [group for group in classes if group]
+
+
+def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.random.Generator) -> list[list[Source]]:
+    """The lesions of each finding, and healthy patches from the same places and centres, so neither is a clue."""
+    classes = [
+        [Source(case, lesion) for case in cases for lesion in case.lesions if lesion.finding == finding]
+        for finding in findings
+    ]
+    healthy = defaultdict(list)
+    for case in cases:
+        if not any(case.labels):
+            healthy[case.centre].append(case)
+    classes.append(
+        [
+            Source(pool[random.integers(len(pool))], lesion)
+            for group in classes
+            for case, lesion in group
+            if (pool := healthy[case.centre])
+        ]
+    )
+    return [group for group in classes if group]
+
+
+def _quotas(sizes: Sequence[int], sampling: str, images: int, stage: str) -> list[int]:
+    """How many of each class an epoch draws."""
+    if sampling == "smallest":
+        return [min(sizes)] * len(sizes)
+    return [-(-sum(sizes) // len(sizes))] * len(sizes)

@@ -1,0 +1,68 @@
+"""The network's verdict on images, shared out among the workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from workloads.cohort.case import Case
+from workloads.cohort.store import Cohort
+from workloads.evaluation.scores import Scores
+from workloads.learning import hardware
+from workloads.learning.batches import read_ahead
+from workloads.learning.network import Network, Output
+from workloads.learning.sampling import Example
+from workloads.learning.team import Team
+from workloads.learning.views import View, render
+
+
+def group_size(side: int, device: torch.device) -> int:
+    """Images to score at once: enough to fill a GPU, or few enough to stay in a processor's cache."""
+    return max((2**23 if device.type == "cuda" else 2**19) // side**2, 1)
+
+
+@torch.no_grad()
+def look(network: Network, pixels: Tensor) -> Output:
+    """Whole images in full precision, so that an image's result depends on neither its batch nor the device."""
+    with _without_tf32():
+        return network.eval()(render(pixels))
+
+
+def score(
+    network: Network,
+    cohort: Cohort,
+    cases: Sequence[Case],
+    team: Team,
+    advance: Callable[[int, int], None] = lambda done, total: None,
+) -> Scores:
+    """Every case exactly once, in order, however unevenly they divide among the workers."""
+    parts = []
+    groups = list(_groups(team.share([Example(case, View(), case.labels) for case in cases]), cohort, team))
+    for group, batch in zip(groups, read_ahead(cohort, groups, team.device), strict=True):
+        logits, maps, embeddings = look(network, batch.pixels)
+        ids = np.array([example.case.image_id for example in group])
+        parts.append(Scores(ids, *(each.cpu().numpy() for each in (logits, maps.half(), embeddings.half()))))
+        advance(len(cases) * len(parts) // len(groups), len(cases))
+    return Scores.join([part for share in team.gather(parts) for part in share])
+
+
+@torch.no_grad()
+def quick_logits(network: Network, cohort: Cohort, examples: Sequence[Example], size: int, team: Team) -> np.ndarray:
+    """Examples x findings in the training's own precision, for validation between epochs."""
+    parts = [torch.zeros(0, len(cohort.findings), device=team.device)]
+    for batch in read_ahead(cohort, _groups(team.share(examples), cohort, team), team.device):
+        images = render(batch.pixels, None if size == cohort.image_size else batch.views, size)
+        with hardware.mixed_precision(team.device):
+            parts.append(network.eval()(images).logits)
+    return np.concatenate(team.gather(torch.cat(parts).cpu().numpy()))
+
+
+def _groups(examples: Sequence[Example], cohort: Cohort, team: Team) -> Iterator[Sequence[Example]]:
+    size = group_size(cohort.image_size, team.device)
+    return (examples[start : start + size] for start in range(0, len(examples), size))
+
+
+def _without_tf32() -> AbstractContextManager[None]:
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)

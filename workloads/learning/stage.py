@@ -1,0 +1,117 @@
+"""A stage of training, named by all that its result depends on. Nothing here imports PyTorch.
+
+Guarantee: an unchanged stage is reused or resumed, and a changed one never meets another's checkpoint.
+"""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+from workloads.cohort.case import Case, Split
+from workloads.cohort.store import Cohort
+from workloads.errors import InputError
+from workloads.evaluation.history import History
+from workloads.fingerprint import fingerprint
+from workloads.learning.recipe import LossSettings, ModelSettings, Schedule, TrainSettings
+from workloads.storage import Location
+
+log = logging.getLogger(__name__)
+
+METHOD_VERSION = 1  # raised when the same settings would train other weights
+
+# How the work is done, or which stages there are, and not what a stage computes.
+_NOT_THE_METHOD = {"workers", "images_per_pass", "compile", "checkpoint_seconds", "centres", "curriculum"}
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: Literal["patch", "whole"]
+    folder: Location
+    centres: tuple[str, ...]  # trained and validated on
+    seed: int
+    model: ModelSettings
+    train: TrainSettings
+    loss: LossSettings
+    pretrained: Location | None  # the backbone's first weights
+    previous: Location | None  # the weights that the stage before this one ends with
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.train.patch if self.name == "patch" else self.train.whole
+
+    @property
+    def side(self) -> int:
+        """Of what the network sees. A patch has half the image's side, at the same resolution."""
+        return self.model.image_size // 2 if self.name == "patch" else self.model.image_size
+
+    @property
+    def checkpoint(self) -> Location:
+        return self.folder / "checkpoint.safetensors"
+
+    @property
+    def weights(self) -> Location:
+        """Written last, so it marks the stage as finished."""
+        return self.folder / "weights.safetensors"
+
+    @property
+    def history_file(self) -> Location:
+        return self.folder / "history.json"
+
+    def history(self) -> History | None:
+        """The epochs that a checkpoint holds, which no resume will repeat."""
+        return History.parse(self.history_file.read_json()) if self.history_file.exists() else None
+
+    def cases(self, cohort: Cohort, split: Split) -> list[Case]:
+        return _usable(cohort, self.centres, split)
+
+
+def plan_stages(
+    cohort: Cohort,
+    model: ModelSettings,
+    train: TrainSettings,
+    loss: LossSettings,
+    *,
+    seed: int,
+    pretrained: Location | None,
+    root: Location,
+) -> list[Stage]:
+    """The stages to go through, each with a folder under `root`. `pretrained` is named for its content."""
+    centres = tuple(centre for centre in cohort.centres if train.centres == "all" or centre in train.centres)
+    for split in "train", "validation":
+        if not _usable(cohort, centres, split):
+            raise InputError(
+                f"{', '.join(centres)}: no labelled image is in the {split} split. Add some, or mend the split."
+            )
+    shared = fingerprint(
+        METHOD_VERSION,
+        cohort.fingerprint,
+        centres,
+        seed,
+        pretrained and pretrained.name,
+        model.model_dump(exclude={"weights"}),
+        train.model_dump(exclude=_NOT_THE_METHOD | {"patch", "whole"}),
+    )
+    stages: list[Stage] = []
+
+    def add(name: Literal["patch", "whole"], schedule: Schedule, loss: LossSettings) -> None:
+        before = stages[-1] if stages else None
+        weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
+        key = fingerprint(shared, schedule.model_dump(), weights, before and before.folder.name)
+        previous = before.weights if before else None
+        stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
+
+    if train.curriculum and any(case.lesions for case in _usable(cohort, centres, "train")):
+        # Without the findings' weights, every trial of a search over them can start from one patch stage.
+        add("patch", train.patch, loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"}))
+    elif train.curriculum:
+        log.warning("No training image has a drawn lesion, so there is no patch stage.")
+    add("whole", train.whole, loss)
+    return stages
+
+
+def _usable(cohort: Cohort, centres: tuple[str, ...], split: Split) -> list[Case]:
+    return [
+        case
+        for case in cohort.cases
+        if case.split == split and case.centre in centres and any(label is not None for label in case.labels)
+    ]

@@ -1,0 +1,48 @@
+"""The workers of one job, as one of them sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    """With more than one worker, torch.distributed must have been initialised."""
+
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    neighbours: int = 1  # workers on this machine, which share its memory
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes."""
+        return self.rank == 0
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        """This worker's run of the items. The runs of all workers, in rank order, are the items."""
+        return items[len(items) * self.rank // self.size : len(items) * (self.rank + 1) // self.size]
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def gather(self, part: T) -> list[T]:
+        """Every worker's part, in rank order."""
+        parts = [part] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(parts, part)
+        return parts
+
+    def copy_from_leader(self, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors if self.size > 1 else ():
+            distributed.broadcast(tensor, 0)
+
+    def wait(self) -> None:
+        self.sum(torch.zeros(1, device=self.device)).item()

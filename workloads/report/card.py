@@ -1,0 +1,68 @@
+"""The model card: what a model is, what it was measured to do at each centre, and what it is not for."""
+
+import re
+from collections.abc import Iterable
+
+from workloads.cohort.store import Cohort
+from workloads.evaluation.evaluate import Evaluation, Metrics
+from workloads.report.report import Facts
+
+MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "hit_rate": "hit rate"}
+
+
+def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
+    points = evaluation.operating_points
+    backbone, size = facts.settings["model.backbone"], facts.settings["model.image_size"]
+    lines = [
+        f"# {_text(facts.study)}",
+        "",
+        "**For research use. Not a medical device.** It must not be used to diagnose or treat anyone.",
+        "",
+        f"A {_text(backbone)} that scores frontal chest radiographs at {size} px. It learnt from "
+        f"{_text(', '.join(facts.trained_on))} (cohort `{cohort.fingerprint}`) with the `{facts.recipe}` recipe.",
+        "Results at another hospital are unknown until measured there, with `cxr evaluate`.",
+        "",
+        "## Thresholds",
+        "",
+        "Probabilities are calibrated on validation images, so they reflect that cohort's prevalences.",
+        "",
+        *_table(
+            ("finding", "threshold", "rule"),
+            ((name, f"{p.threshold:.3f}", p.rule) for name, p in zip(points.findings, points.points, strict=True)),
+        ),
+    ]
+    for centre, metrics in evaluation.metrics.items():
+        lines += ["", f"## {_text(centre)}", ""]
+        if centre in cohort.synthetic:
+            lines += ["**Synthetic images. These figures say nothing of accuracy on patients.**", ""]
+        lines += [
+            f"{metrics['images']} test images of {metrics['patients']} patients, with 95% intervals.",
+            "",
+        ]
+        rows = (
+            (
+                name,
+                metrics[f"positives/{name}"],
+                *(with_bounds(metrics, measure, name) for measure in MEASURES),
+            )
+            for name in (*points.findings, "abnormal")
+        )
+        lines += _table(("finding", "positives", *MEASURES.values()), rows)
+    return "\n".join([*lines, ""])
+
+
+def with_bounds(metrics: Metrics, measure: str, name: str) -> str:
+    value, low, high = (metrics.get(f"{measure}{end}/{name}") for end in ("", "_low", "_high"))
+    if value is None:
+        return "undefined"
+    return f"{value:.2f}" if low is None or high is None else f"{value:.2f} ({low:.2f}-{high:.2f})"
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[object, ...]]) -> list[str]:
+    first, *rest = (f"| {' | '.join(map(_text, row))} |" for row in (headings, *rows))
+    return [first, "|---" * len(headings) + "|", *rest]
+
+
+def _text(value: object) -> str:
+    """A name as Markdown that shows it and does nothing else."""
+    return re.sub(r"[\\`*\[\]<>|&#~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(value).split()))
