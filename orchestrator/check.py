@@ -5,13 +5,12 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Literal
 
 from orchestrator.ingest import take_stock
 from orchestrator.study import Study
 from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
-from workloads.cohort.decode import Batch, Coded, as_records, read_apart
+from workloads.cohort.decode import Batch, Coded, as_records, read_apart, within
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.sheets import Sheets, SourceImage, read_sheets
 from workloads.cohort.stock import Stock
@@ -38,11 +37,7 @@ class Result:
 
 
 def run_checks(study: Study) -> list[Result]:
-    return [
-        Result(name, level, message)
-        for name, check in CHECKS.items()
-        for level, message in _caught(check(study))
-    ]
+    return [Result(name, level, message) for name, check in CHECKS.items() for level, message in _caught(check(study))]
 
 
 def _caught(remarks: Remarks) -> Remarks:
@@ -118,8 +113,7 @@ def _centre_images(study: Study, name: str) -> Remarks:
 def _sample(files: Sequence[Entry]) -> tuple[Entry, ...]:
     least, most = SAMPLE_FILES
     shuffled = sorted(files, key=lambda file: fingerprint(file.path))[:most]
-    affordable = sum(total <= SAMPLE_BYTES for total in accumulate(file.size for file in shuffled))
-    return tuple(shuffled[: max(least, affordable)])
+    return within(tuple(shuffled), SAMPLE_BYTES, least)
 
 
 def _room(study: Study, name: str, new_files: int) -> Remarks:
@@ -157,9 +151,7 @@ def _estimate(stock: Stock, sheets: Sheets) -> Remarks:
     matched = labels_alone.match([*map(as_source, read), *(SourceImage(file.path) for file in unread)])
     if lacking := sum(path not in matched.annotations for path in sound):
         yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"
-    if any(
-        file.path in matched.annotations for file in unread
-    ):  # the rows go by path, so all could be matched
+    if any(file.path in matched.annotations for file in unread):  # the rows go by path, so all could be matched
         yield from (("warning", f"{name}: {describe_problem(p)}") for p in merge_problems(matched.problems))
 
 

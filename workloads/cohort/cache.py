@@ -9,6 +9,7 @@ from pathlib import Path
 from workloads.fingerprint import fingerprint
 
 DEFAULT_GB = 50
+RESERVED_SHARE = 0.1  # of the disk, which Ray and checkpoints need more
 BUCKETS = 256  # each keeps to its own share of the bound, so processes need no lock and no common count
 
 
@@ -35,7 +36,7 @@ def _keep(file: Path, data: bytes) -> None:
     file.parent.mkdir(exist_ok=True)
     disk = os.statvfs(file.parent)
     room = float(os.environ.get("CXR_CACHE_GB", DEFAULT_GB)) * 1e9 / BUCKETS - len(data)
-    if room < 0 or disk.f_bavail < disk.f_blocks / 10:  # Ray and checkpoints need the disk more
+    if room < 0 or disk.f_bavail < disk.f_blocks * RESERVED_SHARE:
         return
     held = [(entry.stat(), entry.path) for entry in os.scandir(file.parent)]
     for status, path in sorted(held, key=lambda pair: -pair[0].st_mtime_ns):

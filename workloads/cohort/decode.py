@@ -4,10 +4,12 @@ import faulthandler
 import multiprocessing
 import os
 import threading
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,19 +18,24 @@ import xxhash
 
 from workloads.cohort import radiograph, shard
 from workloads.cohort.ledger import UNREADABLE, Ledger, Picture, Record, Verdict
+from workloads.cohort.radiograph.verdicts import quarantine_failures
 from workloads.cohort.store import Address
+from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
-from workloads.storage import Entry
+from workloads.storage import UNFINISHED, Entry
 
 MAX_BATCH_FILES = 512
 MAX_BATCH_PIXELS = 64 * 1024**2  # a task holds its coded pictures in memory, at about a byte a pixel
+MAX_BATCH_BYTES = 2**29  # of source files, which bounds the work that a kill can undo
 MAX_SECONDS_A_FILE = 300
+MAX_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
 class Batch:
     ledger: Ledger
     files: tuple[Entry, ...]
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Coded(NamedTuple):
@@ -52,14 +59,26 @@ def divide(work: Sequence[Batch], workers: int) -> Iterator[Batch]:
         largest = min(MAX_BATCH_FILES, MAX_BATCH_PIXELS // whole.ledger.image_size**2)
         start = 0
         while files := whole.files[start : start + max(min(largest, remaining // (2 * workers)), 2)]:
-            yield replace(whole, files=files)
+            files = within(files, MAX_BATCH_BYTES)
+            yield Batch(whole.ledger, files)
             start += len(files)
             remaining -= len(files)
 
 
-def read_here(batch: Batch) -> Outcomes:
-    """A decoder that crashes or hangs takes this process with it; `read_apart` then finds the file."""
-    return {file: _read(batch.ledger, file) for file in batch.files}
+def within(files: tuple[Entry, ...], limit: int, least: int = 1) -> tuple[Entry, ...]:
+    """The first files, up to `limit` bytes."""
+    return files[: max(least, sum(total <= limit for total in accumulate(file.size for file in files)))]
+
+
+def decode_batch(batch: Batch) -> list[Record]:
+    """A decoder that crashes or hangs takes this process with it. The next attempt sees that, and takes care."""
+    tally = batch.ledger.parts / f"{batch.name}{UNFINISHED}"
+    attempts = tally.read_json() if tally.exists() else 0
+    if attempts >= MAX_ATTEMPTS:
+        raise CxrError(f"{attempts} workers died on one batch, probably for lack of memory")
+    tally.write_json(attempts + 1)
+    outcomes = read_apart(batch) if attempts else {file: _read(batch.ledger, file) for file in batch.files}
+    return _store(batch.ledger, outcomes)
 
 
 def read_apart(batch: Batch) -> Outcomes:
@@ -86,7 +105,7 @@ def as_records(outcomes: Outcomes, addresses: Mapping[str, Address]) -> list[Rec
     ]
 
 
-def store(ledger: Ledger, outcomes: Outcomes) -> list[Record]:
+def _store(ledger: Ledger, outcomes: Outcomes) -> list[Record]:
     cells = {each.image_id: each.cell for each in outcomes.values() if isinstance(each, Coded)}
     # Named by content, so writing a shard again cannot change a published cohort.
     name = fingerprint([(image_id, xxhash.xxh3_64_hexdigest(cell)) for image_id, cell in cells.items()])
@@ -119,7 +138,8 @@ def _read(ledger: Ledger, file: Entry) -> Coded | Refused:
         # The only watchdog that can end a decoder which holds the interpreter's lock.
         faulthandler.dump_traceback_later(MAX_SECONDS_A_FILE, exit=True, file=nowhere)
         try:
-            read = radiograph.read_radiograph(data, ledger.polarity)
+            with quarantine_failures(radiograph.CRASHED):
+                read = radiograph.read_radiograph(data, ledger.polarity)
         except radiograph.Rejected as rejected:
             return Refused(rejected.verdict, rejected.reason)
         finally:

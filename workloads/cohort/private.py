@@ -67,7 +67,5 @@ def write_table(file: Location, headings: Sequence[str], rows: Iterable[Sequence
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(headings)
-    writer.writerows(
-        [f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in row] for row in rows
-    )
+    writer.writerows([f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in row] for row in rows)
     file.write_bytes(text.getvalue().encode("utf-8-sig", "backslashreplace"))

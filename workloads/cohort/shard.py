@@ -50,9 +50,7 @@ def write_shard(file: Location, cells: Mapping[str, bytes]) -> None:
 def read_cell(file: Location, row: int) -> bytes:
     # Opening takes microseconds once the footer is known, and leaves threads and forks nothing to share.
     with file.filesystem.open_input_file(file.path) as stream:
-        shard = pq.ParquetFile(
-            stream, metadata=_footer(file), pre_buffer=False, page_checksum_verification=True
-        )
+        shard = pq.ParquetFile(stream, metadata=_footer(file), pre_buffer=False, page_checksum_verification=True)
         return shard.read_row_group(row, ["pixels"], use_threads=False)[0][0].as_py()
 
 

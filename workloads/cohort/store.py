@@ -125,8 +125,7 @@ class Cohort:
             cell = read() if file.is_local else cached(f"{file}#{row_group}", read)
         except (OSError, pa.ArrowInvalid) as error:
             raise CxrError(
-                f"Cannot read a picture from {file}: {error}. "
-                "If that file is damaged, delete it and ingest again."
+                f"Cannot read a picture from {file}: {error}. If that file is damaged, delete it and ingest again."
             ) from error
         return shard.decode(cell, self.image_size)
 

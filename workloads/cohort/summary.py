@@ -75,9 +75,7 @@ def _unused(centre: Summary) -> int:
 
 
 def _commonest(centre: Summary, verdicts: Sequence[str]) -> str:
-    causes = [
-        f"{each['reason']} ({each['files']})" for each in centre["left_out"] if each["verdict"] in verdicts
-    ]
+    causes = [f"{each['reason']} ({each['files']})" for each in centre["left_out"] if each["verdict"] in verdicts]
     return f"Commonest causes: {'; '.join(causes[:3])}."
 
 

@@ -49,7 +49,5 @@ def _tile(pixels: np.ndarray, case: Case) -> np.ndarray:
 def _caption(*lines: str) -> np.ndarray:
     strip = np.zeros((CAPTION, TILE), np.uint8)
     for number, line in enumerate(lines):
-        cv2.putText(
-            strip, line, (2, 13 + 14 * number), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (210,), 1, cv2.LINE_AA
-        )
+        cv2.putText(strip, line, (2, 13 + 14 * number), cv2.FONT_HERSHEY_SIMPLEX, 0.42, (210,), 1, cv2.LINE_AA)
     return strip

@@ -1,0 +1,296 @@
+import os
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from orchestrator.ingest import ingest
+from tests.hospital import Site, by_path, decode_here, picture, splits, table
+from workloads.cohort.ledger import UNREADABLE
+from workloads.cohort.radiograph import NO_PATIENT, resize
+from workloads.cohort.store import Cohort
+from workloads.errors import CxrError, InputError
+from workloads.storage import Location
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    site["A"].add_many(range(30))
+    return site
+
+
+def reasons(done, centre="A"):
+    return {each["reason"]: each["files"] for each in done.cohort.summary["centres"][centre]["left_out"]}
+
+
+def test_each_case_has_its_own_files_picture_and_labels(site):
+    site["B"].add_many(range(100, 110))
+    done = site.ingest()
+    cohort = Cohort.open(done.cohort.location)
+    cases = {case.image_id: case for case in cohort.cases}
+    for row in table(done):
+        number, case = int(row["path"][9:13]), cases.pop(row["image_id"])
+        assert np.array_equal(cohort.pixels(case), resize(picture(number) - picture(number).min(), 32))
+        assert case.labels == (number % 3 == 0, number % 5 == 0)
+        assert (case.centre, case.rows, case.columns) == ("A" if number < 100 else "B", 48, 40)
+    assert not cases
+    assert done.positives == {"A": {"nodule": 10, "effusion": 6}, "B": {"nodule": 3, "effusion": 2}}
+
+
+def test_every_file_is_accounted_for(site):
+    a = site["A"]
+    (a.images / "notes.txt").write_text("hello")
+    cut = a.add(40)
+    cut.write_bytes(cut.read_bytes()[:-900])
+    a.add(41, tags={"ViewPosition": "LL"})
+    a.add(42, patient_id="")
+    del a.rows[a.add(43).name]
+    done = site.ingest()
+    assert (done.kept, done.skipped, done.quarantined, done.decoded) == (30, 3, 2, 35)
+    assert sorted(by_path(done)) == sorted(file.name for file in a.images.iterdir())
+    assert all(bool(row["reason"]) == (row["verdict"] != "kept") for row in table(done))
+    assert by_path(done)["QQSECRET-0042.dcm"]["reason"] == NO_PATIENT
+
+
+def test_a_second_ingest_decodes_only_what_changed(site):
+    first, again = site.ingest(), site.ingest()
+    assert (first.decoded, again.decoded, again.cohort.location) == (30, 0, first.cohort.location)
+
+    site["A"].rows["QQSECRET-0001.dcm"]["nodule"] = 1
+    mended = site.ingest()
+    assert (mended.decoded, mended.positives["A"]["nodule"]) == (0, 11)
+    assert mended.cohort.fingerprint != first.cohort.fingerprint
+
+    site["A"].add(2, pixels=picture(999))
+    site["A"].add(30)
+    (site["A"].images / "QQSECRET-0003.dcm").unlink()
+    changed = site.ingest()
+    assert (changed.decoded, changed.kept) == (2, 30)
+    assert len(splits(changed).keys() - splits(first).keys()) == 2
+
+
+def test_a_file_replaced_with_its_size_and_time_kept_is_decoded_again(site):
+    file = site["A"].add(50, "same.png", np.full((40, 40), 7, np.uint8) * np.eye(40, dtype=np.uint8))
+    site.ingest()
+    before = file.stat()
+    file.write_bytes(file.read_bytes()[:-30] + bytes(30))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert site.ingest().quarantined == 1
+
+
+def test_an_earlier_cohort_stays_as_it_was(site):
+    first = site.ingest().cohort
+    before = [first.pixels(case) for case in first.cases]
+    shutil.rmtree(site["A"].images)
+    site["A"].rows.clear()
+    site["A"].add_many(range(25, 60))
+    site.ingest()
+    reopened = Cohort.open(first.location)
+    assert reopened.cases == first.cases
+    assert np.array_equal([reopened.pixels(case) for case in reopened.cases], before)
+
+
+def test_another_storage_gives_the_same_cohort_under_other_pseudonyms(site, tmp_path):
+    one, other = site.ingest(), site.ingest(f"storage={tmp_path / 'other'}")
+    assert (one.cohort.fingerprint, splits(one)) == (other.cohort.fingerprint, splits(other))
+    assert {c.patient for c in one.cohort.cases}.isdisjoint(c.patient for c in other.cohort.cases)
+
+
+def test_only_the_splits_own_seed_changes_the_split(site):
+    assert splits(site.ingest()) == splits(site.ingest("seed=5")) != splits(site.ingest("split.seed=5"))
+
+
+def test_studies_and_sizes_share_a_storage(site):
+    small, large, renamed = site.ingest(), site.ingest("model.image_size=64"), site.ingest("name=other")
+    assert (large.decoded, renamed.decoded, site.ingest().decoded) == (30, 0, 0)
+    assert splits(small) == splits(large)
+    assert large.cohort.pixels(large.cohort.cases[0]).shape == (64, 64)
+
+
+def test_no_patient_changes_split_as_images_come_and_go(site):
+    before = splits(site.ingest())
+    gone = site["A"].images / "QQSECRET-0004.dcm"
+    gone.unlink()
+    site["A"].add_many(range(30, 100))
+    site["A"].add(105, patient_id="QQSECRET-P1")
+    site.ingest()
+    site["A"].add(4)
+    done = site.ingest()
+    assert before.items() <= splits(done).items()
+    assert by_path(done)["QQSECRET-0105.dcm"]["split"] == by_path(done)["QQSECRET-0001.dcm"]["split"]
+    patients = Counter(dict((c.patient, c.split) for c in done.cohort.cases).values())  # noqa: C402
+    assert abs(patients["test"] - 20) <= 2
+    assert abs(patients["validation"] - 10) <= 2
+
+
+def test_a_renamed_centre_keeps_its_split(site):
+    site.ingest()
+    site["A"].add_many(range(30, 60))
+    before = splits(site.ingest())
+    site.hospitals["renamed"] = site.hospitals.pop("A")
+    assert splits(site.ingest()) == before
+
+
+def test_twins_are_folded_and_their_patients_joined(site):
+    site["A"].add(1, "twin.dcm", patient_id="other")
+    site["A"].add(70, patient_id="other")
+    site["B"].add(1, "stretched.png", picture(1) * 16, nodule=1)
+    site["B"].add_many(range(100, 105))
+    done = site.ingest()
+    files = by_path(done)
+    same = [files[name] for name in ("QQSECRET-0001.dcm", "twin.dcm", "stretched.png", "QQSECRET-0070.dcm")]
+    assert [row["verdict"] for row in same] == ["kept", "skipped", "skipped", "kept"]
+    assert len({(row["patient"], row["split"]) for row in same}) == 1
+    (case,) = (case for case in done.cohort.cases if case.image_id == same[0]["image_id"])
+    assert case.labels == (None, False)
+    assert any("contradicting" in note for note in done.cohort.summary["centres"]["A"]["notes"])
+
+
+def test_a_late_twin_that_joins_two_splits_moves_nobody(site):
+    first = site.ingest()
+    number = {row["split"]: int(row["path"][9:13]) for row in table(first)}
+    site["A"].add(number["train"], "late.dcm", patient_id=f"QQSECRET-P{number['test']}")
+    done = site.ingest()
+    assert splits(done).items() < splits(first).items()
+    assert by_path(done)[f"QQSECRET-{number['test']:04}.dcm"]["verdict"] == "skipped"
+    assert by_path(done)[f"QQSECRET-{number['train']:04}.dcm"]["verdict"] == "kept"
+
+
+def test_the_sheets_split_is_followed_and_validation_comes_out_of_training(site):
+    for number, row in enumerate(site["A"].rows.values()):
+        row["split"] = "test" if number < 6 else "train"
+    done = site.ingest()
+    given = [row["split"] for row in table(done)]
+    assert given[:6] == ["test"] * 6
+    assert set(given[6:]) == {"train", "validation"}
+
+
+def test_a_sheet_that_splits_a_patient_is_refused(site):
+    for row in site["A"].rows.values():
+        row["split"] = "train"
+    site["A"].add(31, patient_id="QQSECRET-P1", split="test")
+    with pytest.raises(InputError, match="same patient in two splits, for 2 images") as error:
+        site.ingest()
+    assert "QQSECRET" not in str(error.value)
+    assert not list(site.storage.glob("cohorts/*/manifest.json"))
+
+
+def test_the_sheets_patient_outranks_the_files_and_reaches_rows_without_one(tmp_path):
+    site = Site(tmp_path)
+    for number in range(10):
+        site["A"].add(number, patient_id="ANONYMOUS", patient=f"p{number}")
+    site["A"].add(10, patient_id="real", patient="p0")
+    site["A"].add(11, patient_id="real", patient="")
+    patients = [row["patient"] for row in table(site.ingest())]
+    assert len(set(patients)) == 10
+    assert patients[0] == patients[10] == patients[11]
+
+
+def test_pictures_without_a_patient_stand_alone_and_are_flagged(site):
+    site["A"].add(40, "one.png")
+    site["A"].add(41, "two.png")
+    summary = site.ingest().cohort.summary
+    assert summary["patients"] == 32
+    assert "2 images name no patient" in summary["centres"]["A"]["notes"][0]
+
+
+def test_many_bad_files_stop_the_job_with_the_commonest_cause(site):
+    for file in site["A"].add_many(range(30, 45)):
+        file.write_bytes(file.read_bytes()[:-900])
+    with pytest.raises(InputError, match=r"15 files are quarantined.*cut short.*\(15\)"):
+        site.ingest()
+    assert not list(site.storage.glob("cohorts/*/manifest.json"))
+
+
+def test_a_read_error_is_not_a_lasting_verdict(site, monkeypatch):
+    read = Location.read_bytes
+
+    def flaky(file):
+        if file.name == "QQSECRET-0007.dcm":
+            raise OSError(5, "Input/output error")
+        return read(file)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Location, "read_bytes", flaky)
+        assert reasons(site.ingest()) == {UNREADABLE: 1}
+    done = site.ingest()
+    assert (done.decoded, done.kept) == (1, 30)
+
+
+def test_a_disk_that_fills_at_any_write_publishes_nothing_and_loses_nothing(site, tmp_path, monkeypatch):
+    expected, write = site.ingest().cohort.fingerprint, Location.write_bytes
+    for allowed in range(100):
+        study = site.study(f"storage={tmp_path / f'storage{allowed}'}")
+        writes = iter(range(allowed))
+
+        def filling(file, data, writes=writes):
+            if next(writes, None) is None:
+                raise OSError(28, "No space left on device")
+            write(file, data)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Location, "write_bytes", filling)
+            try:
+                ingest(study, decode_here)
+                break
+            except OSError:
+                assert not any(f.path.endswith("manifest.json") for f in study.storage.files())
+        resumed = ingest(study, decode_here)
+        assert resumed.cohort.fingerprint == expected
+    assert allowed > 10
+    assert resumed.decoded == 0
+
+
+def test_what_a_killed_writer_left_is_cleared_away(site):
+    site.ingest()
+    for folder in *site.storage.glob("pixels/*/*"), *site.storage.glob("private/ledger/*"):
+        (folder / ".half.unfinished").write_text("[[")
+    assert site.ingest().decoded == 0
+    assert not list(site.storage.rglob("*.unfinished"))
+
+
+def test_deleted_pictures_are_decoded_again(site):
+    first = site.ingest()
+    shutil.rmtree(site.storage / "pixels")
+    with pytest.raises(CxrError, match="ingest again"):
+        first.cohort.pixels(first.cohort.cases[0])
+    again = site.ingest()
+    assert again.decoded == 30
+    assert again.cohort.pixels(again.cohort.cases[0]).any()
+
+
+def test_a_lost_key_is_not_quietly_replaced(site):
+    site.ingest()
+    (site.storage / "private" / "pseudonym.key").unlink()
+    with pytest.raises(CxrError, match="would change split"):
+        site.ingest()
+
+
+def test_sheets_and_storages_among_the_images_are_not_taken_for_images(site):
+    images = site["A"].images
+
+    def run(storage):
+        site["A"].write_sheet(images / "labels.csv")
+        return site.ingest(f"storage={images / storage}", f"centres.A.labels={images / 'labels.csv'}")
+
+    done = [run("one"), run("one"), run("two")]
+    assert [(d.kept, d.skipped, d.decoded) for d in done] == [(30, 1, 30), (30, 1, 0), (30, 1, 30)]
+
+
+def test_odd_names_survive_and_stay_text(tmp_path):
+    site = Site(tmp_path)
+    hospital = site["../서울 =1"]
+    hospital.add_many(range(5))
+    hospital.add(6, "=cmd.dcm")
+    shutil.copy(hospital.add(7), os.fsdecode(bytes(hospital.images) + b"/" + "흉부".encode("cp949")))
+    done = site.ingest()
+    assert (done.kept, done.skipped, site.ingest().decoded) == (7, 1, 0)
+    assert "'=cmd.dcm" in by_path(done)
+    assert {path.name for path in site.storage.iterdir()} == {"cohorts", "pixels", "private"}
+
+
+def test_a_missing_folder_is_named(site):
+    with pytest.raises(InputError, match=r"centres\.A\.images: /nowhere does not exist"):
+        site.ingest("centres.A.images=/nowhere")

@@ -1,0 +1,103 @@
+"""A real S3 server on loopback. A test module imports the fixture `bucket`.
+
+Install the server with: micromamba create -y -p ./.tools -c conda-forge seaweedfs
+"""
+
+import atexit
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import pytest
+from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+
+from workloads.storage import Location
+
+KEY, SECRET, REGION = "test-key", "test-secret", "us-east-1"
+SERVICES = ("master", "volume", "filer", "s3")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def client(endpoint):
+    return S3FileSystem(
+        access_key=KEY,
+        secret_key=SECRET,
+        region=REGION,
+        endpoint_override=endpoint,
+        allow_bucket_creation=True,
+        retry_strategy=AwsStandardS3RetryStrategy(max_attempts=1),
+    )
+
+
+@cache
+def serve(folder):
+    """One server for the whole run, since a new one takes no data for its first 15 seconds."""
+    tools = Path(__file__).parents[1] / ".tools" / "bin"
+    if not (weed := shutil.which("weed", path=f"{os.environ['PATH']}{os.pathsep}{tools}")):
+        pytest.skip("SeaweedFS is not installed")
+    folder.mkdir(exist_ok=True)
+    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    options = [f"{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
+    ports = dict(zip(options, free_ports(len(options)), strict=True))
+    command = [
+        *(weed, "server", "-s3", "-dir=.", "-s3.config=s3.json", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *("-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=500", "-volume.minFreeSpace=0"),
+        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *(f"-{option}={port}" for option, port in ports.items()),
+    ]
+    with (folder / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+    atexit.register(stop, server, ports.values())
+    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    wait_until_writable(server, endpoint, folder / "log")
+    return endpoint
+
+
+def stop(server, ports):
+    server.kill()
+    server.wait()
+    for port in ports:
+        for leftover in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+            leftover.unlink()
+
+
+def wait_until_writable(server, endpoint, log):
+    deadline = time.monotonic() + 120
+    while server.poll() is None and time.monotonic() < deadline:
+        try:
+            client(endpoint).create_dir("ready")
+            with client(endpoint).open_output_stream("ready/probe") as stream:
+                stream.write(b"ready")
+            return
+        except OSError:
+            time.sleep(0.2)
+    pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
+
+
+@pytest.fixture
+def bucket(tmp_path_factory, monkeypatch):
+    """An empty bucket, for this process and those that the test starts. A Ray already running lacks the keys."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "REGION": REGION, "DEFAULT_REGION": REGION}
+    for name, value in (settings | {"EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    endpoint = serve(tmp_path_factory.getbasetemp() / "seaweedfs")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+    monkeypatch.setenv("CXR_CACHE", str(tmp_path_factory.mktemp("cache")))
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    client(endpoint).create_dir(name)
+    return Location(f"s3://{name}")

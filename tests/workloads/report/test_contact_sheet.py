@@ -1,0 +1,35 @@
+import cv2
+import numpy as np
+
+from tests.hospital import Site
+from workloads.cohort.store import Cohort
+from workloads.report.contact_sheet import COLUMNS, GAP, ROWS, TILE, contact_sheet, contact_sheet_file
+
+
+def shown(cohort, monkeypatch):
+    cases, pixels = [], Cohort.pixels
+    monkeypatch.setattr(Cohort, "pixels", lambda self, case: cases.append(case) or pixels(self, case))
+    contact_sheet(cohort, "A")
+    return cases
+
+
+def test_a_rare_vendor_is_shown_and_burned_in_text_is_not(tmp_path, monkeypatch):
+    site = Site(tmp_path)
+    site["A"].add_many(range(60))
+    site["A"].add(60, tags={"Manufacturer": "Agfa"})
+    site["A"].add(61, tags={"Manufacturer": "Canon", "BurnedInAnnotation": "YES"})
+    site["A"].add(62, tags={"Manufacturer": "Siemens"})
+    site["A"].add(62, "marked twin.dcm", tags={"BurnedInAnnotation": "YES"})
+    cases = shown(site.ingest().cohort, monkeypatch)
+    assert len(cases) == COLUMNS * ROWS
+    assert {case.vendor for case in cases} == {"GE", "Agfa"}
+
+
+def test_each_centre_gets_a_sheet_with_bright_as_bright(tmp_path):
+    site = Site(tmp_path)
+    site["A"].add(0, pixels=np.tile(np.arange(40, dtype=np.uint16) * 100, (48, 1)))
+    site["B"].add(1, tags={"BurnedInAnnotation": "YES"})
+    cohort = site.ingest().cohort
+    a, b = (cv2.imread(contact_sheet_file(cohort, name).path, cv2.IMREAD_GRAYSCALE) for name in "AB")
+    assert (a[TILE // 2, GAP // 2], a[TILE // 2, TILE]) == (0, 255)
+    assert len(b) < TILE

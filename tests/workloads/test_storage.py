@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.s3 import bucket  # noqa: F401
+from workloads.storage import Location, file_name
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return (Location.of(tmp_path) if request.param == "disk" else request.getfixturevalue("bucket")) / "top"
+
+
+def test_files_are_written_listed_read_and_deleted(folder):
+    names = ["a b/흉부 #1+50%.dcm", "a b/deep/x.gz", "empty", "z?.json"]
+    for name in names:
+        (folder / name).write_bytes(b"" if name == "empty" else name.encode())
+    (folder.parent / "topmost" / "other").write_bytes(b"not below the folder")
+
+    assert [(entry.path, entry.size) for entry in folder.files()] == [
+        (name, 0 if name == "empty" else len(name.encode())) for name in sorted(names)
+    ]
+    assert [(folder / name).read_bytes() for name in names] == [*map(str.encode, names[:2]), b"", b"z?.json"]
+    (folder / "a b").delete()
+    (folder / "empty").delete()
+    assert [entry.path for entry in folder.files()] == ["z?.json"]
+
+
+def test_what_is_missing_lists_nothing_and_deletes_quietly(folder):
+    assert folder.files() == []
+    assert not folder.exists()
+    folder.delete()
+    with pytest.raises(FileNotFoundError):
+        (folder / "nothing").read_bytes()
+
+
+def test_a_file_has_no_files_below_it(folder):
+    (folder / "file").write_bytes(b"x")
+    assert (folder / "file").files() == []
+
+
+def test_a_failed_write_leaves_the_old_content(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    file = Location.of(tmp_path / "file")
+    file.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        file.write_bytes(b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_listing_follows_links_but_not_round_in_circles(tmp_path):
+    top, elsewhere = tmp_path / "top", tmp_path / "elsewhere"
+    for each in top, elsewhere:
+        each.mkdir()
+        (each / "file").write_bytes(b"x")
+    (top / "linked").symlink_to(elsewhere)
+    (top / "loop").symlink_to(top)
+    (top / "broken").symlink_to(tmp_path / "gone")
+    os.mkfifo(top / "pipe")
+    assert [entry.path for entry in Location.of(top).files()] == ["broken", "file", "linked/file"]
+
+
+def test_paths_are_relative_to_the_given_folder():
+    assert Location.of("../b", Path("/a/c")) == Location("/a/b")
+    assert Location.of("s3://bucket/key/", Path("/a")) == Location("s3://bucket/key")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(min_size=1, max_size=100), st.text(min_size=1, max_size=100))
+def test_any_text_gets_a_safe_name_of_its_own(one, other):
+    assert not set(file_name(one)) & set("/\\.\0 ")
+    assert len(file_name(one).encode()) < 240
+    assert (file_name(one) == file_name(other)) == (one == other)
