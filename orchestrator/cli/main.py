@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from orchestrator.cli import compare, data, inspect, run
+from orchestrator.cli import compare, data, inspect, predict, run, submit, tune
 from workloads.errors import CxrError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in run, data, inspect, compare:
+for commands in run, data, inspect, tune, compare, predict, submit:
     app.add_typer(commands.app)
 
 

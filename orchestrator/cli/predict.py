@@ -1,0 +1,5 @@
+"""`cxr predict` and `cxr export`."""
+
+import typer
+
+app = typer.Typer()

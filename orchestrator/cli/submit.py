@@ -1,0 +1,5 @@
+"""`cxr submit`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`cxr tune`."""
+
+import typer
+
+app = typer.Typer()
