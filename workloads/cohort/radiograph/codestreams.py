@@ -4,6 +4,7 @@ import logging
 import re
 import struct
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import imagecodecs
@@ -20,6 +21,7 @@ J2K_START = b"\xff\x4f\xff\x51"
 JP2_START = b"\0\0\0\x0cjP  "
 STARTS = (JPEG_START, J2K_START, JP2_START)
 END_MARKER = b"\xff\xd9"
+FILLER = bytes(range(1, 128))
 J2K_TRAILER = 1024  # the most that may follow the end marker, padding apart
 HIGH_THROUGHPUT = 0x4000  # in Rsiz
 SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
@@ -65,9 +67,7 @@ def decode(stream: Codestream) -> np.ndarray:
     with quarantine_failures(verdicts.BAD_PIXELS):
         match stream.coding:
             case "JPEG" | "JPEG Lossless":
-                # The same space in and out turns off libjpeg's conversion, which rests on a guess.
-                space = "RGB" if stream.components == 3 else None
-                samples = imagecodecs.jpeg8_decode(stream.data, colorspace=space, outcolorspace=space)
+                samples = _decode_jpeg(stream)
             case "JPEG-LS":
                 samples = imagecodecs.jpegls_decode(stream.data)
             case "HTJ2K":
@@ -76,6 +76,20 @@ def decode(stream: Codestream) -> np.ndarray:
                 samples = imagecodecs.jpeg2k_decode(stream.data, planar=False, numthreads=1)
     if samples.shape[:2] != (stream.rows, stream.columns):
         raise Quarantined(verdicts.WRONG_SIZE)
+    return samples
+
+
+def _decode_jpeg(stream: Codestream) -> np.ndarray:
+    # The same space in and out turns off libjpeg's conversion, which rests on a guess.
+    space = "RGB" if stream.components == 3 else None
+    decoded = partial(imagecodecs.jpeg8_decode, colorspace=space, outcolorspace=space)
+    samples = decoded(stream.data)
+    # When a scan ends early, libjpeg silently fills the rest with mid-grey. A picture may end so too,
+    # but then further bytes in the scan change nothing.
+    if (samples[-1] == 1 << stream.precision - 1).all():
+        longer = stream.data[: stream.data.rindex(END_MARKER)] + FILLER + END_MARKER
+        if not np.array_equal(samples, decoded(longer)):
+            raise Quarantined(verdicts.CUT_SHORT)
     return samples
 
 

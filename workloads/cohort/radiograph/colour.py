@@ -1,5 +1,7 @@
 """Grey pictures that were stored as colour."""
 
+import math
+
 import cv2
 import numpy as np
 
@@ -19,7 +21,7 @@ def to_grey(samples: np.ndarray, bits: int) -> np.ndarray:
     """
     if samples.itemsize > 2:
         raise Quarantined(verdicts.UNKNOWN_CODING)
-    stride = max(1, min(samples.shape[:2]) // SAMPLED_SIDE)
+    stride = max(1, math.isqrt(samples[..., 0].size) // SAMPLED_SIDE)
     first, second, third = np.moveaxis(samples[::stride, ::stride].astype(np.int32), -1, 0)
     as_rgb = np.maximum(abs(first - second), abs(third - second))
     as_ycbcr = 2 * np.maximum(abs(second - (1 << bits - 1)), abs(third - (1 << bits - 1)))

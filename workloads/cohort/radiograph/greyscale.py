@@ -82,14 +82,13 @@ def _grey(samples: Samples, tags: Tags) -> tuple[Stored, list[np.ndarray], list[
 
 def _stored(samples: Samples, tags: Tags) -> tuple[Stored, list[str]]:
     codes, levels, steps = samples.array, 2**samples.bits, []
-    signed = tags.word("PixelRepresentation") == 1
     if samples.bits < 8 * codes.itemsize and codes.max() >= levels:
-        shift = tags.word("HighBit") + 1 - samples.bits
+        shift = tags.word("HighBit") + 1 - samples.bits  # retired, but older devices fill a word from the top
         if 0 < shift <= 8 * codes.itemsize - samples.bits:
             codes = codes >> shift
         codes = codes & (levels - 1)
         steps.append(f"masked to {samples.bits} bits")
-    if not signed:
+    if not samples.signed:
         return Stored(codes, 0, levels - 1), steps
     # Flipping the sign bit puts two's complement values in order.
     return Stored(codes ^ (levels // 2), -levels // 2, levels // 2 - 1), [*steps, "read as signed"]

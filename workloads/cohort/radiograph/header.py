@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache
+from itertools import takewhile
 from typing import Literal
 
 from workloads.cohort.radiograph.selection import View
@@ -14,51 +16,32 @@ Sex = Literal["F", "M", "O"]
 
 OLDEST = 90  # a greater age is rare enough to identify someone
 IMPLAUSIBLE_AGE = 125  # comes from placeholders such as 999Y
+PLACEHOLDER_BIRTH = date(1900, 1, 1)
 UNITS_A_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1, "": 1}
 SEXES: dict[str, Sex] = {"F": "F", "FEMALE": "F", "M": "M", "MALE": "M", "O": "O", "OTHER": "O"}
 
-# Manufacturer is free text that may name a site or a person, so only these names are ever passed on.
+# Makers that spell themselves in several ways. Any other is known by the first words of its name.
 VENDORS = {
     "Agfa": "AGFA",
     "Canon": "CANON",
     "Carestream": "CARESTREAM",
-    "Del Medical": "DEL ?MEDICAL",
-    "Delft": "DELFT|OLDELFT",
-    "DK Medical": "DK ?MEDICAL|DONGKANG",
     "DRGEM": "DRGEM",
     "DRTECH": "DRTECH",
     "Fujifilm": "FUJI",
-    "GE": r"G\.?E(MS|HC)?(?![A-Z])|GE(MEDICAL|HEALTH)|GENERAL ELECTRIC",
-    "GMM": "GMM",
-    "Hitachi": "HITACHI",
-    "Hologic": "HOLOGIC",
-    "iCRco": "ICRCO",
-    "IDC": "IMAGING DYNAMICS|IDC",
-    "iRay": "IRAY",
-    "JPI": "JPI",
+    "GE": r"\bG\.?E(MS|HC)?\b|\bGE_?(MEDICAL|HEALTH)|GENERAL ELECTRIC",
     "Kodak": "KODAK",
     "Konica Minolta": "KONICA|MINOLTA",
-    "LG": "LG(?![A-Z])",
-    "Listem": "LISTEM",
-    "Mindray": "MINDRAY",
-    "Neusoft": "NEUSOFT",
     "Philips": "PHILIPS",
-    "Rayence": "RAYENCE",
     "Samsung": "SAMSUNG",
-    "Sedecal": "SEDECAL",
     "Shimadzu": "SHIMADZU",
     "Siemens": "SIEMENS",
-    "Swissray": "SWISSRAY",
     "Toshiba": "TOSHIBA",
-    "United Imaging": "UNITED IMAGING|UIH",
-    "Varex": "VAREX",
-    "Varian": "VARIAN",
-    "Vieworks": "VIEWORKS",
-    "Wandong": "WANDONG",
+    "United Imaging": r"UNITED IMAGING|\bUIH\b",
 }
-VENDOR = re.compile(
-    "(?<![A-Z])(?:" + "|".join(f"(?P<v{n}>{p})" for n, p in enumerate(VENDORS.values())) + ")"
+COMPANY_WORDS = re.compile(
+    r"\b(AG|BV|CO|COMPANY|CORP(ORATION)?|GMBH|HEALTH(CARE)?|INC|LLC|LTD|MEDICAL|SA|SYSTEMS?)\b|[.,\"()]"
 )
+PLAIN_WORD = re.compile(r"[^\W\d_]{1,16}([-&][^\W\d_]{1,16})?")
 
 
 @dataclass(frozen=True)
@@ -104,10 +87,14 @@ def _spacing(tags: Tags) -> tuple[float, float] | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def _vendor(manufacturer: str) -> str | None:
-    if (found := VENDOR.search(manufacturer)) and found.lastgroup:
-        return list(VENDORS)[int(found.lastgroup[1:])]
-    return "Other" if manufacturer else None
+    for name, spellings in VENDORS.items():
+        if re.search(spellings, manufacturer):
+            return name
+    # Plain words only: serial numbers, dates and the like reach reports through no tag.
+    words = takewhile(PLAIN_WORD.fullmatch, COMPANY_WORDS.sub(" ", manufacturer).split()[:3])
+    return " ".join(word.capitalize() for word in words) or None
 
 
 def _age(tags: Tags) -> int | None:
@@ -118,7 +105,7 @@ def _age(tags: Tags) -> int | None:
     else:
         born = _date(tags, "PatientBirthDate")
         taken = _date(tags, "StudyDate") or _date(tags, "AcquisitionDate") or _date(tags, "ContentDate")
-        if not born or not taken:
+        if not born or not taken or born <= PLACEHOLDER_BIRTH:
             return None
         years = taken.year - born.year - ((taken.month, taken.day) < (born.month, born.day))
     return min(years, OLDEST) if 0 <= years < IMPLAUSIBLE_AGE else None

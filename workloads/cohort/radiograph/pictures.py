@@ -1,5 +1,6 @@
 """PNG and JPEG files, as public sets come. They carry no polarity, so bone is taken to be bright."""
 
+import re
 import struct
 from contextlib import suppress
 from io import BytesIO
@@ -18,6 +19,7 @@ PNG_START = b"\x89PNG\r\n\x1a\n"
 ORIENTATION = 0x0112
 # For each EXIF orientation: whether to mirror left and right, then the quarter turns anticlockwise.
 TURNS = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+EXIF = re.compile(rb"Exif\0\0|eXIf")
 EXIF_WITHIN = 2**17
 
 
@@ -28,17 +30,12 @@ def read_png(data: bytes) -> tuple[np.ndarray, list[str]]:
         columns, rows = struct.unpack_from(">II", data, data.index(b"IHDR", 12, 16) + 4)
         codestreams.require_sane_size(rows, columns)
         samples = imagecodecs.png_decode(data)
-    return _brightness(samples, 8 * samples.itemsize, ["PNG"])
+    return _upright(data, *_brightness(samples, 8 * samples.itemsize, ["PNG"]))
 
 
 def read_jpeg(data: bytes) -> tuple[np.ndarray, list[str]]:
     stream = codestreams.describe(data)
-    pixels, steps = _brightness(codestreams.decode(stream), stream.precision, [stream.coding])
-    if turn := TURNS.get(_orientation(data)):
-        mirror, quarters = turn
-        pixels = np.ascontiguousarray(np.rot90(pixels[:, ::-1] if mirror else pixels, quarters))
-        steps.append("turned upright by its EXIF orientation")
-    return pixels, steps
+    return _upright(data, *_brightness(codestreams.decode(stream), stream.precision, [stream.coding]))
 
 
 def _brightness(samples: np.ndarray, bits: int, steps: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -56,12 +53,20 @@ def _brightness(samples: np.ndarray, bits: int, steps: list[str]) -> tuple[np.nd
     return from_black(samples.reshape(samples.shape[:2]).astype(np.uint16), visible=visible), steps
 
 
-def _orientation(jpeg: bytes) -> int:
-    if jpeg.find(b"Exif\0\0", 0, EXIF_WITHIN) < 0:
+def _upright(data: bytes, pixels: np.ndarray, steps: list[str]) -> tuple[np.ndarray, list[str]]:
+    if (turn := TURNS.get(_orientation(data))) is None:
+        return pixels, steps
+    mirror, quarters = turn
+    turned = np.rot90(pixels[:, ::-1] if mirror else pixels, quarters)
+    return np.ascontiguousarray(turned), [*steps, "turned upright by its EXIF orientation"]
+
+
+def _orientation(data: bytes) -> int:
+    if not EXIF.search(data, 0, EXIF_WITHIN):
         return 1
-    from PIL.JpegImagePlugin import JpegImageFile  # few radiographs need it
+    from PIL import Image  # few radiographs need it
 
     # Viewers show a picture with damaged EXIF as it is stored.
     with suppress(Quarantined), quarantine_failures(verdicts.BAD_HEADER), without_warnings():
-        return int(JpegImageFile(BytesIO(jpeg)).getexif().get(ORIENTATION, 1))
+        return int(Image.open(BytesIO(data), formats=["JPEG", "PNG"]).getexif().get(ORIENTATION, 1))
     return 1

@@ -22,6 +22,7 @@ RLE_HEADER_BYTES = 64
 class Samples:
     array: np.ndarray  # rows x columns, or rows x columns x 3; spare bits are as the file had them
     bits: int
+    signed: bool
     coding: str
 
 
@@ -31,6 +32,8 @@ class Layout:
     columns: int
     channels: int
     sample_bytes: int
+    bits: int
+    signed: bool
 
     @property
     def size(self) -> int:
@@ -42,20 +45,21 @@ def read_samples(file: DicomFile) -> Samples:
     if element is None:
         raise Quarantined(verdicts.NO_PIXELS)
     layout = _layout(tags)
-    bits = min(tags.word("BitsStored") or 32, 8 * layout.sample_bytes)
     value = memoryview(element.file)[element.start :][: element.length]
     if element.length != UNDEFINED_LENGTH and len(value) < element.length:
         raise Quarantined(verdicts.CUT_SHORT)
     encapsulated = element.length == UNDEFINED_LENGTH or (value[:4] == ITEM and len(value) != layout.size)
     if not encapsulated:
-        return Samples(_native(value, element, layout, tags), bits, "uncompressed")
+        return Samples(_native(value, element, layout, tags), layout.bits, layout.signed, "uncompressed")
     frame = _frame(element)
     if frame.startswith(codestreams.STARTS):
-        return _decoded(frame, layout, bits, lossy=file.transfer_syntax in LOSSY_SYNTAXES)
+        return _decoded(frame, layout, lossy=file.transfer_syntax in LOSSY_SYNTAXES)
     if frame[:8] == np.array([layout.channels * layout.sample_bytes, RLE_HEADER_BYTES], "<u4").tobytes():
-        return Samples(_run_length(frame, layout), bits, "RLE")
+        return Samples(_run_length(frame, layout), layout.bits, layout.signed, "RLE")
     if file.transfer_syntax == ENCAPSULATED_UNCOMPRESSED:
-        return Samples(_native(memoryview(frame), element, layout, tags), bits, "uncompressed")
+        return Samples(
+            _native(memoryview(frame), element, layout, tags), layout.bits, layout.signed, "uncompressed"
+        )
     raise Quarantined(verdicts.UNKNOWN_CODING if frame else verdicts.CUT_SHORT)
 
 
@@ -65,16 +69,17 @@ def _layout(tags: Tags) -> Layout:
     if not (rows and columns and allocated):
         raise Quarantined(verdicts.BAD_HEADER)
     codestreams.require_sane_size(rows, columns)
-    if channels not in (1, 3) or allocated not in (8, 16, 32):
+    if channels not in (1, 3) or allocated not in (*range(8, 17), 32):
         raise Quarantined(verdicts.UNKNOWN_CODING)
-    return Layout(rows, columns, channels, allocated // 8)
+    bits, signed = min(tags.word("BitsStored") or allocated, allocated), tags.word("PixelRepresentation") == 1
+    return Layout(rows, columns, channels, (allocated + 7) // 8, bits, signed)
 
 
 def _native(value: memoryview, element: PixelData, layout: Layout, tags: Tags) -> np.ndarray:
     rows, columns = layout.rows, layout.columns
     halved = tags.term("PhotometricInterpretation").endswith("_422") and len(value) < layout.size
     size = layout.size * 2 // 3 if halved else layout.size
-    if len(value) < size or not _is_padding(value[size:], size, layout) or (halved and columns % 2):
+    if len(value) < size or not _rest_is_padding(value, size, layout.rows) or (halved and columns % 2):
         raise Quarantined(verdicts.WRONG_SIZE)
     if not element.little_endian and element.in_words and layout.sample_bytes == 1:
         value = np.frombuffer(value, "u2", len(value) // 2).byteswap().view("u1").data
@@ -86,14 +91,19 @@ def _native(value: memoryview, element: PixelData, layout: Layout, tags: Tags) -
     return _shaped(flat, layout, planar=tags.word("PlanarConfiguration") == 1)
 
 
-def _is_padding(excess: memoryview, size: int, layout: Layout) -> bool:
-    """Spare bytes that would make whole columns mean a wrong width, and that would shear the picture."""
-    if len(excess) <= size % 2:
+def _rest_is_padding(value: memoryview, size: int, rows: int) -> bool:
+    """Whether the bytes beyond `size` are spare, and no sign of a wrong height or width."""
+    if len(value) <= size + size % 2:
         return True
-    spare_columns, rest = divmod(len(excess), size // layout.columns)
-    if spare_columns and rest <= 1:
+    every, declared, implied = np.frombuffer(value, np.uint8), size // rows, len(value) // rows
+    if rows == 1 or (len(every) - size > declared and every[size:].any()):
         return False
-    return len(excess) < size // layout.rows or not np.frombuffer(excess, "u1").any()
+    # At the true width each row resembles the next; at any other the picture is sheared.
+    return implied == declared or _roughness(every, declared) < _roughness(every, implied)
+
+
+def _roughness(every: np.ndarray, row_bytes: int) -> float:
+    return float(np.abs(every[row_bytes:].astype(np.int16) - every[:-row_bytes]).mean())
 
 
 def _shaped(flat: np.ndarray, layout: Layout, planar: bool) -> np.ndarray:
@@ -114,14 +124,18 @@ def _frame(element: PixelData) -> bytes:
     return b"".join(fragments[has_table:])
 
 
-def _decoded(frame: bytes, layout: Layout, bits: int, lossy: bool) -> Samples:
+def _decoded(frame: bytes, layout: Layout, lossy: bool) -> Samples:
     stream = codestreams.describe(frame)
     if (stream.rows, stream.columns) != (layout.rows, layout.columns):
         raise Quarantined(verdicts.WRONG_SIZE)
     array = codestreams.decode(stream)
-    if (lossy or stream.coding == "JPEG") and stream.precision > bits:
+    # Only JPEG 2000 can state a sign of its own, and where it does it holds (PS3.5 8.2.4).
+    signed, bits = layout.signed or array.dtype.kind == "i", min(layout.bits, 8 * array.itemsize)
+    if stream.coding == "JPEG" or stream.components == 3:  # neither can carry an overlay in spare bits
+        bits = stream.precision
+    elif lossy and stream.precision > bits:
         array = _without_overshoot(array, bits)
-    return Samples(array.view(f"u{array.itemsize}"), min(bits, stream.precision), stream.coding)
+    return Samples(array.view(f"u{array.itemsize}"), bits, signed, stream.coding)
 
 
 def _without_overshoot(array: np.ndarray, bits: int) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
 from pydicom import uid
 
 from workloads.cohort.radiograph import verdicts
 from workloads.cohort.radiograph.tags import Tags
-from workloads.cohort.radiograph.verdicts import Skipped
+from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
 
 View = Literal["PA", "AP"]
 
@@ -52,18 +53,19 @@ OTHER_PART = _any_word(
 )
 PA = _any_word("PA|P[-.>]+A|POSTER(O|IOR).?ANTERIOR", "후전")
 AP = _any_word("AP|A[-.>]+P|ANTER(O|IOR).?POSTERIOR", "전후")
+FRONTAL = _any_word("FRONTAL|FRONT|FACE", "정면|正面|正.?[侧側]?位")
 LATERAL = _any_word("[LR]L|[LR]?LAT|LATERALE?|LATERO|SEITLICH|PROFIL|PERFIL", "측면|側面|侧位")
 TURNED = _any_word("[LR]LD|DECUB[A-Z]*|[LR][LAP]O|OBL|OBLIQUE", "측와위|사위")
 
-# SNOMED CT codes and their retired SRT twins (PS3.16 CID 4010 and 4031), since a meaning may be in any language.
+# SNOMED CT codes and their retired SRT twins (PS3.16 CID 4010, 4031): a meaning may be in any language.
 CODES = {
     code: meaning
     for meaning, codes in {
-        "PA": "272479007 R-10214",
+        "PA": "272479007 R-40888",
         "AP": "399348003 R-10206",
-        "LATERAL": "399067008 R-102CD 399173006 R-10236 399198007 R-10232 399260004 R-10224 399352003 R-10228",
-        "OBLIQUE": "399182000 R-102C1 399135007 R-10220 399356000 R-40985 399184004 R-1022A 399038003 R-10234",
-        "CHEST": "51185008 T-D3000 816094009 43799004 39607008 T-28000 416550000 R-FAB55",
+        "LATERAL": "399067008 R-102CD 399173006 R-10236 399198007 R-10232",
+        "OBLIQUE": "399182000 R-102C1 399135007 R-10220 399356000 R-40985",
+        "CHEST": "816094009 51185008 T-D3000 43799004 T-D3200 39607008 T-28000 416550000 R-FAB55",
     }.items()
     for code in codes.split()
 }
@@ -91,7 +93,7 @@ def frontal_view(tags: Tags) -> View | None:
     """PA, AP or unknown, from the first source that names one view. Any other view is skipped."""
     for text in _view_sources(tags):
         pa, ap, lateral = (bool(pattern.search(text)) for pattern in (PA, AP, LATERAL))
-        if TURNED.search(text) or (lateral and not (pa or ap)):
+        if TURNED.search(text) or (lateral and not (pa or ap or FRONTAL.search(text))):
             raise Skipped(verdicts.NOT_FRONTAL)
         # "PA and lateral" names the examination, not this image.
         if pa != ap and not lateral:
@@ -121,8 +123,10 @@ def _may_be_chest(tags: Tags) -> bool:
 
 
 def _coded(tags: Tags, sequence: str) -> str:
-    item = tags.first_item(sequence)
-    return CODES.get(item.term("CodeValue"), item.term("CodeMeaning")) if item else ""
+    with suppress(Quarantined):  # a damaged code is no reason to lose the image
+        if item := tags.first_item(sequence):
+            return CODES.get(item.term("CodeValue"), item.term("CodeMeaning"))
+    return ""
 
 
 def _spaced(text: str) -> str:

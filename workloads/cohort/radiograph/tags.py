@@ -22,6 +22,7 @@ from pydicom.datadict import keyword_dict
 from pydicom.dataelem import DataElement, RawDataElement
 from pydicom.filereader import read_dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
+from pydicom.values import convert_SQ
 
 from workloads.cohort.radiograph import verdicts
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
@@ -32,10 +33,11 @@ PIXEL_DATA = keyword_dict["PixelData"]
 UNDEFINED_LENGTH = 0xFFFFFFFF
 # A file without a preamble opens with a low element of the meta group or of group 8, in either byte order.
 BARE_START = re.compile(rb"[\x02\x08]\0[\0-\x60]\0([A-Z]{2}|..\0\0)|\0\x08\0[\0-\x60][A-Z]{2}", re.DOTALL)
+BIG_ENDIAN_GROUP = re.compile(rb"\0[^\0]")
 INFLATE_STEP = 4096
 
 logging.getLogger("pydicom").propagate = False  # its lines quote values from the file
-_warning_filters = threading.Lock()
+_warning_filters = threading.RLock()
 
 
 @contextmanager
@@ -49,7 +51,6 @@ class Tags:
     """A data set's attributes, by keyword or number. What is absent or malformed reads as empty."""
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset
         # Plain ints hash and compare many times quicker than pydicom's tags.
         self._elements = {int(tag): element for tag, element in dataset.items()}
 
@@ -91,7 +92,7 @@ class Tags:
         return next(iter(self.numbers(key)), default)
 
     def words(self, key: str | int) -> NDArray[np.uint16]:
-        """The values of a US, SS or OW element, unsigned: writers often get the VR wrong, but not the bits."""
+        """The values of a US, SS or OW element, unsigned: writers get the VR wrong, but not the bits."""
         element, raw = self._raw(key), self.raw(key)
         order = ">" if element and not element.is_little_endian else "<"
         return np.frombuffer(raw + bytes(len(raw) % 2), f"{order}u2").astype(np.uint16, copy=False)
@@ -102,18 +103,20 @@ class Tags:
             return default
         return int.from_bytes(self.raw(key)[:2], "little" if element.is_little_endian else "big")
 
-    def first_item(self, key: str, *, if_damaged: str | None = None) -> "Tags | None":
-        """A sequence's first item. Damage is quarantined with the given reason, or else reads as no item."""
-        if self._element(key) is None:
+    def first_item(self, key: str) -> "Tags | None":
+        """A sequence's first item. A damaged sequence is quarantined."""
+        element = self._element(key)
+        if element is None or not element.value:
             return None
-        try:
-            with quarantine_failures(if_damaged or verdicts.BAD_HEADER), without_warnings():
-                items = self._dataset[key].value
-                return Tags(items[0]) if items else None
-        except Quarantined:
-            if if_damaged:
-                raise
-            return None
+        with quarantine_failures(verdicts.BAD_HEADER), without_warnings():
+            items = element.value
+            if isinstance(element, RawDataElement):
+                # A sequence that was passed on as UN holds implicit little endian (PS3.5 6.2.2).
+                unknown = element.VR == "UN"
+                items = convert_SQ(
+                    self.raw(key), element.is_implicit_VR or unknown, element.is_little_endian or unknown
+                )
+            return Tags(items[0]) if items else None
 
 
 @dataclass(frozen=True)
@@ -159,7 +162,7 @@ def parse(data: bytes) -> DicomFile:
 
 def _read_body(data: bytes, start: int) -> tuple[Tags, PixelData | None]:
     """The transfer syntax may be absent or wrong, so the first element tells how the rest is written."""
-    little_endian = data[start : start + 1] != b"\0"
+    little_endian = not BIG_ENDIAN_GROUP.match(data, start)
     implicit = not data[start + 4 : start + 6].isalpha()
     stream = BytesIO(data)
     stream.seek(start)
@@ -168,7 +171,8 @@ def _read_body(data: bytes, start: int) -> tuple[Tags, PixelData | None]:
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
         if int(tag) == PIXEL_DATA:
             found.append(PixelData(data, stream.tell(), length, little_endian, vr == "OW"))
-        return bool(found)
+        # An interrupted copy can end in megabytes of zeros, which would parse as a million empty elements.
+        return bool(found) or not (tag or length)
 
     tags = Tags(read_dataset(stream, implicit, little_endian, stop_when=at_pixels))
     return tags, found[-1] if found else None

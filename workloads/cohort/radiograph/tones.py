@@ -12,6 +12,8 @@ from workloads.cohort.radiograph.verdicts import Quarantined
 Polarity = Literal["photometric", "presentation"]
 """Which to believe where they disagree: PhotometricInterpretation, or the Presentation LUT."""
 
+PHOTOMETRICS = ("MONOCHROME1", "MONOCHROME2", "PALETTE", "RGB", "YBR")
+
 
 @dataclass(frozen=True)
 class Lut:
@@ -96,7 +98,7 @@ def read_lut(tags: Tags, descriptor: str, data: str, signed: bool) -> Lut:
 
 
 def _first_lut(tags: Tags, sequence: str, signed: bool) -> Lut | None:
-    item = tags.first_item(sequence, if_damaged=verdicts.BAD_LUT)
+    item = tags.first_item(sequence)
     if item is None or not (item.raw("LUTDescriptor") or item.raw("LUTData")):
         return None
     return read_lut(item, "LUTDescriptor", "LUTData", signed)
@@ -104,7 +106,10 @@ def _first_lut(tags: Tags, sequence: str, signed: bool) -> Lut | None:
 
 def _low_is_white(tags: Tags, presentation: Lut | None, polarity: Polarity | None) -> bool:
     """MONOCHROME1 and INVERSE state one fact twice (C.7.6.3.1.2), so they must agree."""
-    by_photometric = tags.term("PhotometricInterpretation") == "MONOCHROME1"
+    photometric = tags.term("PhotometricInterpretation")
+    if not photometric.startswith(PHOTOMETRICS):
+        raise Quarantined(verdicts.NO_PHOTOMETRIC)
+    by_photometric = photometric == "MONOCHROME1"
     by_shape = {"IDENTITY": False, "INVERSE": True}.get(tags.term("PresentationLUTShape"), by_photometric)
     by_presentation = presentation.falls if presentation else by_shape
     if by_photometric != by_presentation and polarity is None:

@@ -72,5 +72,7 @@ POLARITY = (
     "PhotometricInterpretation and the Presentation LUT disagree on polarity; "
     "look at `cxr inspect --png DIR --polarity photometric`, then set the centre's polarity"
 )
+NO_PHOTOMETRIC = "PhotometricInterpretation is missing or unknown, so polarity is too; export the file again"
 NO_PATIENT = "no patient id, so it cannot be split by patient; add a patient column to the label sheet"
+UNREADABLE = "the file could not be opened; check its permissions, and that it is no broken link"
 CRASHED = "the decoder crashed on this file; export it again, uncompressed"

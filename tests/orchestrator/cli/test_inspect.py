@@ -1,0 +1,113 @@
+import csv
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pydicom
+import pytest
+
+from orchestrator import inspection
+from tests.workloads.cohort.radiograph.made import PICTURE, dicom
+from workloads.cohort.radiograph import read_radiograph, verdicts
+
+SHARED = Path(__file__).parents[4] / "shared"
+needs_samples = pytest.mark.skipif(not SHARED.exists(), reason="the sample radiographs are absent")
+
+
+def cxr_inspect(*arguments, cwd=None):
+    command = [Path(sys.executable).with_name("cxr"), "inspect", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def by_path(finished):
+    assert finished.returncode == 0, finished.stderr
+    return {file["path"]: file for file in json.loads(finished.stdout)["files"]}
+
+
+def write(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def test_every_file_gets_one_verdict_and_every_picture_its_own_png(tmp_path):
+    negative = dicom(SOPInstanceUID="2.25.8", PresentationLUTShape="INVERSE")
+    unowned = dicom(SOPInstanceUID="2.25.9", PatientID="")
+    write(tmp_path / "in", {"a/IM1": dicom(), "b/IM1": negative, "a/Copy of IM1": dicom(), "c": unowned})
+    (tmp_path / "in/link").symlink_to("nowhere")
+    files = by_path(
+        cxr_inspect("in", "in/c", "--png", "out", "--polarity", "presentation", "--json", cwd=tmp_path)
+    )
+    assert {path: (file["verdict"], file["reason"]) for path, file in files.items()} == {
+        "in/a/IM1": ("kept", None),
+        "in/b/IM1": ("kept", None),
+        "in/a/Copy of IM1": ("skipped", verdicts.COPY),
+        "in/c": ("quarantined", verdicts.NO_PATIENT),
+        "in/link": ("quarantined", verdicts.UNREADABLE),
+    }
+    np.testing.assert_array_equal(imagecodecs.imread(files["in/a/IM1"]["png"]), PICTURE * 16)
+    np.testing.assert_array_equal(imagecodecs.imread(files["in/b/IM1"]["png"]), (4095 - PICTURE) * 16)
+
+
+def test_a_person_sees_the_steps_and_no_identifier(tmp_path):
+    write(tmp_path, {os.fsdecode(b"\xc8\xe4\x1b[red].dcm"): dicom(PhotometricInterpretation="MONOCHROME1")})
+    shown = cxr_inspect(".", cwd=tmp_path).stdout
+    assert all(part in shown for part in ("[red].dcm", "inverted", "view unknown", "1 kept, 0 skipped"))
+    assert not any(part in shown for part in ("\x1b", "0012", "2.25.7"))
+
+
+def test_a_missing_file_is_wrong_input(tmp_path):
+    finished = cxr_inspect("absent.dcm", "--json", cwd=tmp_path)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert "absent.dcm does not exist" in finished.stderr
+
+
+@pytest.mark.skipif(
+    multiprocessing.get_all_start_methods()[0] != "fork", reason="the child must inherit the fault"
+)
+def test_a_crash_costs_only_its_own_verdict(tmp_path, monkeypatch):
+    def crashing(data, polarity):
+        return os._exit(1) if data == b"crash" else read_radiograph(data, polarity)
+
+    monkeypatch.setattr(inspection, "read_radiograph", crashing)
+    write(tmp_path, {"a": dicom(), "b": b"crash", "c": dicom(SOPInstanceUID="2.25.8")})
+    results = inspection.inspect_sources(inspection.find_sources([str(tmp_path)]), None, None)
+    assert [result.reason for result in results] == [None, verdicts.CRASHED, None]
+
+
+@needs_samples
+def test_a_hundred_variants_get_their_expected_verdict_and_picture(tmp_path):
+    tool, source = SHARED / "tools/make_dicom_variants.py", SHARED / "data/dicom/RG1_UNCR.dcm"
+    subprocess.run([sys.executable, tool, source, tmp_path], check=True)
+    files = by_path(cxr_inspect("same", "not-images", "broken", "--png", "out", "--json", cwd=tmp_path))
+    rows = csv.DictReader((tmp_path / "expected.csv").read_text(encoding="utf-8").splitlines())
+    expected = {row["file"]: row["expected"].replace("same", "kept") for row in rows}
+    assert {path: file["verdict"] for path, file in files.items()} == expected
+
+    reference = imagecodecs.imread(tmp_path / "reference.png").ravel().astype(float)
+    reference = (reference - reference.mean()) / np.ptp(reference)
+    for path in (path for path, verdict in expected.items() if verdict == "kept"):
+        pixels = imagecodecs.imread(files[path]["png"]).ravel().astype(float)
+        pixels -= pixels.mean()
+        scale = pixels @ reference / (pixels @ pixels)
+        errors = scale * pixels - reference
+        assert scale > 0, path
+        assert errors.std() <= 0.01 if "lossy_" in path else abs(errors).max() <= 0.001, path
+
+
+@needs_samples
+def test_real_files_agree_with_their_uncompressed_or_lossless_twins():
+    def pixels(name):
+        data = (SHARED / f"data/dicom/{name}.dcm").read_bytes()
+        return read_radiograph(data.replace(b"CS\x04\0HIP ", b"CS\x04\0LUNG")).pixels
+
+    stored = pydicom.dcmread(SHARED / "data/dicom/RG1_UNCR.dcm").pixel_array
+    np.testing.assert_array_equal(pixels("RG1_UNCR"), stored.max() - stored)
+    for lossy, exact in ("RG1_J2KI", "RG1_UNCR"), ("RG1_JLSN", "RG1_UNCR"), ("RG2_JPLY", "RG2_JPLL"):
+        truth = pixels(exact).astype(np.float32)
+        assert (pixels(lossy) - truth).std() < 0.01 * truth.max()

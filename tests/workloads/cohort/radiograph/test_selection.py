@@ -1,0 +1,92 @@
+import pytest
+from pydicom import uid
+
+from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dataset, dicom, outcome
+from workloads.cohort.radiograph import read_radiograph, verdicts
+
+
+def coded(value, meaning):
+    return [dataset(CodeValue=value, CodeMeaning=meaning)]
+
+
+def korean(text, encoding):
+    return {"SeriesDescription": ("LO", text.encode(encoding))}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "view"),
+    [
+        ({}, None),
+        ({"ViewPosition": "pa"}, "PA"),
+        ({"ViewPosition": "AP", "SeriesDescription": "Chest Lat"}, "AP"),
+        ({"ViewPosition": "UNKNOWN", "SeriesDescription": "W034 Chest_p.a."}, "PA"),
+        ({"ViewCodeSequence": coded("399348003", "?"), "SeriesDescription": "PA"}, "AP"),
+        ({"ViewCodeSequence": coded("local", "postero-anterior")}, "PA"),
+        ({"ViewCodeSequence": ("SQ", b"\xfe\xff\0"), "ProtocolName": "CHESTAP"}, "AP"),
+        ({"SeriesDescription": "Chest PA and Lat"}, None),
+        ({"SeriesDescription": "Bilateral apices, latest plate"}, None),
+        ({"StudyDescription": "Chest Lat"}, None),
+        (korean("흉부 후전", "euc_kr"), "PA"),
+        (korean("흉부 정면, 측면", "utf-8"), None),
+    ],
+)
+def test_frontal_and_unknown_views_are_kept(attributes, view):
+    assert read_radiograph(dicom(**attributes)).header.view == view
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        *({"ViewPosition": view} for view in ("LL", "RL", "LAT", "LATERAL", "LLD", "RLD", "RLO", "LAO")),
+        *(
+            {"SeriesDescription": text}
+            for text in ("ChestLat", "chest_lat2", "AP oblique", "Thorax seitlich")
+        ),
+        {"ViewCodeSequence": coded("R-10236", "links")},
+        {"SeriesDescription": "Chest PA/LAT", "PatientOrientation": ["A", "F"]},
+        korean("흉부측면", "euc_kr"),
+        korean("흉부측면", "utf-8"),
+        {"SpecificCharacterSet": ["", "ISO 2022 IR 149"], "SeriesDescription": "흉부 측면"},
+        {"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "SeriesDescription": "胸部側面"},
+        {"SpecificCharacterSet": "GB18030", "SeriesDescription": "胸部侧位"},
+    ],
+)
+def test_other_views_are_skipped(attributes):
+    assert outcome(dicom(**attributes)) == ("skipped", verdicts.NOT_FRONTAL)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        *(
+            {"BodyPartExamined": part}
+            for part in ("THORAX", "Chest PA", "CHESTABDOMEN", "LUNG", "UNKNOWN", "")
+        ),
+        {"AnatomicRegionSequence": coded("51185008", "Brustkorb")},
+        {"SeriesDescription": "Chest and abdomen"},
+        {"SOPClassUID": "1.3.6.1.4.1.99.1", "Modality": "DX"},
+        {"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "OT", "ConversionType": "DF"},
+        {"NumberOfFrames": ("IS", b"1A")},
+    ],
+)
+def test_what_may_be_a_chest_radiograph_is_kept(attributes):
+    assert_reads_as(dicom(**attributes))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"BodyPartExamined": "TSPINE"}, verdicts.OTHER_BODY_PART),
+        ({"AnatomicRegionSequence": coded("122495006", "Thoracic spine")}, verdicts.OTHER_BODY_PART),
+        ({"SeriesDescription": "Knee AP"}, verdicts.OTHER_BODY_PART),
+        ({"SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation}, verdicts.OTHER_MODALITY),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "CT"}, verdicts.OTHER_MODALITY),
+        ({"SOPClassUID": uid.EncapsulatedPDFStorage, "PixelData": None}, verdicts.REPORT),
+        ({"SOPClassUID": uid.GrayscaleSoftcopyPresentationStateStorage}, verdicts.PRESENTATION_STATE),
+        ({"PresentationIntentType": "FOR PROCESSING"}, verdicts.FOR_PROCESSING),
+        ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, verdicts.SCREEN_SAVE),
+        ({"NumberOfFrames": 2, "PixelData": PICTURE.tobytes() * 2}, verdicts.MULTI_FRAME),
+    ],
+)
+def test_other_objects_are_skipped_with_their_reason(attributes, reason):
+    assert outcome(dicom(**attributes)) == ("skipped", reason)
