@@ -79,9 +79,7 @@ class Sheets:
             # A DICOM file names its own patient. Any other image would pass for a new one, in any split.
             for image in images:
                 if not image.sop_uid and image.path in annotations and not annotations[image.path].patient:
-                    faults.add(
-                        "the patient is blank and the image names none. Fill it in.", [first_rows[image.path]]
-                    )
+                    faults.add("the patient is blank and the image names none. Fill it in.", [first_rows[image.path]])
         faults.raise_any()
         if not found and any(image.kept for image in images):
             raise faults.error(
@@ -91,9 +89,7 @@ class Sheets:
         remarks: list[Remark] = [(NO_IMAGE, rows[cell], cell) for cell in rows if cell not in found]
         return annotations, remarks
 
-    def _add_lesions(
-        self, sheet: LesionSheet, index: ImageIndex, annotations: dict[str, Annotation]
-    ) -> list[Remark]:
+    def _add_lesions(self, sheet: LesionSheet, index: ImageIndex, annotations: dict[str, Annotation]) -> list[Remark]:
         faults, rows = _faults(self.name, sheet), defaultdict(list)
         for drawing in self.drawings:
             rows[drawing.image].append(drawing.row)
@@ -103,16 +99,12 @@ class Sheets:
         for drawing in self.drawings:
             kept = [image for image in found.get(drawing.image, ()) if image.kept]
             if several_pictures(kept):
-                faults.add(
-                    "the accession number has several images. Name the lesion's own file.", [drawing.row]
-                )
+                faults.add("the accession number has several images. Name the lesion's own file.", [drawing.row])
             for image in kept:
                 if image.path not in annotations:
                     kinds = [NO_LABELS]
                 elif label := as_labelled[image.path].labels[drawing.finding]:
-                    annotations[image.path], kinds = self._with_lesions(
-                        annotations[image.path], drawing, image
-                    )
+                    annotations[image.path], kinds = self._with_lesions(annotations[image.path], drawing, image)
                 else:
                     annotations[image.path] = _in_doubt(annotations[image.path], drawing.finding)
                     kinds = [LABEL_UNKNOWN if label is None else LABELLED_ABSENT]
@@ -165,8 +157,6 @@ def _problems(sheet: Role, remarks: list[Remark]) -> list[Problem]:
     for kind, rows, cell in remarks:
         cells[kind] |= dict.fromkeys(rows, cell)
     return [
-        Problem(
-            kind, sheet, tuple(sorted(by_row)), "\n".join(f"{row}: {by_row[row]}" for row in sorted(by_row))
-        )
+        Problem(kind, sheet, tuple(sorted(by_row)), "\n".join(f"{row}: {by_row[row]}" for row in sorted(by_row)))
         for kind, by_row in cells.items()
     ]

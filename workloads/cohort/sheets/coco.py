@@ -56,9 +56,7 @@ def read_coco(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> lis
     images = {image.id: image for image in file.images}
     names = {category.id: category.name.strip() for category in file.categories}
     if len(images) < len(file.images) or len(names) < len(file.categories):
-        raise faults.error(
-            "two images or two categories share an id, as when files are joined. Renumber them."
-        )
+        raise faults.error("two images or two categories share an id, as when files are joined. Renumber them.")
     drawings = []
     for row, annotation in enumerate(file.annotations, 1):
         if annotation.image_id not in images or annotation.category_id not in names:

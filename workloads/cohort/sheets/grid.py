@@ -126,10 +126,7 @@ def _unpacks_too_large(data: bytes) -> bool:
         for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
             with archive.open(name) as member:
                 last = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', member.read(4096))
-            if (
-                last
-                and int(last[2]) * reduce(lambda n, letter: n * 26 + letter - 64, last[1], 0) > MOST_CELLS
-            ):
+            if last and int(last[2]) * reduce(lambda n, letter: n * 26 + letter - 64, last[1], 0) > MOST_CELLS:
                 return True
     return False
 
@@ -146,9 +143,7 @@ def _parquet_grid(data: bytes, faults: Faults) -> Grid:
     except (pa.ArrowException, OSError):
         raise faults.error("it is a damaged or unfinished Parquet file. Write it again.") from None
     # Without pandas, a timestamp in nanoseconds has no Python form.
-    arrays = (
-        array.cast(pa.string()) if pa.types.is_temporal(array.type) else array for array in table.columns
-    )
+    arrays = (array.cast(pa.string()) if pa.types.is_temporal(array.type) else array for array in table.columns)
     columns = [[_as_text(cell) for cell in array.to_pylist()] for array in arrays]
     return Grid(lambda: chain([table.column_names], map(list, zip(*columns, strict=True))))
 

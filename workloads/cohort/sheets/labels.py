@@ -15,8 +15,7 @@ from workloads.cohort.sheets.table import Table, grouped, read_table
 from workloads.cohort.sheets.words import EMPTY, SEXES, SPLITS, VIEWS, Vocabulary, age_in_years, fold
 
 USUAL_HEADINGS = {
-    "patient": "patient patient_id patient_no patient_number subject_id subject mrn "
-    "환자 환자번호 환자_id 등록번호",
+    "patient": "patient patient_id patient_no patient_number subject_id subject mrn 환자 환자번호 환자_id 등록번호",
     "split": "split data_split partition",
     "findings": "findings finding_labels labels label 소견",
     "finding": "finding finding_label",
@@ -63,13 +62,9 @@ def merge(one: Annotation, other: Annotation, rows: tuple[int, int], faults: Fau
     """Two rows for one image. They must agree on all that training depends on."""
     if one == other:
         return one
-    if differing := [
-        key for key in ("labels", "patient", "split") if getattr(one, key) != getattr(other, key)
-    ]:
+    if differing := [key for key in ("labels", "patient", "split") if getattr(one, key) != getattr(other, key)]:
         first, second = sorted(rows)
-        faults.add(
-            f"rows {first}, {second}: one image has conflicting {' and '.join(differing)}. Keep one row."
-        )
+        faults.add(f"rows {first}, {second}: one image has conflicting {' and '.join(differing)}. Keep one row.")
     return replace(
         one,
         age=_agreed(one.age, other.age),

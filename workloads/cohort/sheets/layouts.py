@@ -27,8 +27,7 @@ def labels_by_row(table: Table, sheet: LabelSheet, vocabulary: Vocabulary) -> li
     else:
         labels = reader.rows() if role == "finding" else reader.lists(role)
     masked = {
-        row: tuple(None if n in vocabulary.unlabelled else label for n, label in enumerate(row))
-        for row in set(labels)
+        row: tuple(None if n in vocabulary.unlabelled else label for n, label in enumerate(row)) for row in set(labels)
     }
     return [masked[row] for row in labels]
 

@@ -32,14 +32,11 @@ def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> 
     columns = [table.cells(role) for role in roles]
     mark = _decimal_mark(plain(cell) for column in columns for cell in set(column))
     findings = {
-        word: vocabulary.places(word, rows, faults) if word else ()
-        for word, rows in table.by_cell("finding").items()
+        word: vocabulary.places(word, rows, faults) if word else () for word, rows in table.by_cell("finding").items()
     }
     wanted = {mask for word, mask in zip(words, masks, strict=True) if mask and findings[word]}
     with ThreadPoolExecutor(4) as pool:
-        regions = dict(
-            zip(wanted, pool.map(partial(read_mask, folder=sheet.file.parent), wanted), strict=True)
-        )
+        regions = dict(zip(wanted, pool.map(partial(read_mask, folder=sheet.file.parent), wanted), strict=True))
     drawings = []
     for image, row, word, mask, *cells in zip(images, table.numbers, words, masks, *columns, strict=True):
         if not word and (mask or any(cells)):
@@ -77,11 +74,10 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
 
 def _decimal_mark(cells: Iterable[str]) -> str | None:
     """The point or the comma, if the numbers that can be read in only one way agree on it."""
-    marks = {
-        found[1]
-        for cell in cells
-        if (found := re.search(r"([.,])\d+$", cell)) and not EITHER_MARK.fullmatch(cell)
-    }
+    clear = [cell for cell in cells if not EITHER_MARK.fullmatch(cell)]
+    endings = {found[0] for cell in clear if (found := re.search(r"[.,]\d+$", cell))}
+    # A workbook's whole numbers end in .0 in any locale, so they count only when nothing else does.
+    marks = {ending[0] for ending in endings - {".0"} or endings}
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -91,9 +87,9 @@ def _number(cell: str, mark: str | None) -> float | None:
     if text in EMPTY:
         return None
     if EITHER_MARK.fullmatch(text):
-        if mark is None and "," in text:
-            raise ValueError("a comma may mark thousands or decimals. Write the number as 1024 or as 1.024.")
-        text = text if (mark or ".") in text else re.sub("[.,]", "", text)
+        if mark is None:
+            raise ValueError("a point or comma may mark thousands or decimals. Write 1024, or else 1.0240.")
+        text = text if mark in text else re.sub("[.,]", "", text)
     elif re.fullmatch(r"-?\d{1,2}(,\d{3}\.|\.\d{3},)\d+", text):
         text = re.sub("[.,]", "", text, count=1)
     if not re.fullmatch(r"[+-]?(\d{1,9}([.,]\d*)?|[.,]\d+)(e[+-]?\d\d?)?", text):

@@ -31,9 +31,7 @@ def read_mask(cell: str, folder: Location) -> list[Shape] | str:
     inside = _foreground(pixels, lossy=data.startswith(JPEG))
     count, regions, boxes, _ = cv2.connectedComponentsWithStats(inside.astype(np.uint8))
     if count > MOST_REGIONS + 1 or inside[[0, 0, -1, -1], [0, -1, 0, -1]].all():
-        return (
-            f"the mask should be zero (black) outside the lesions, and have at most {MOST_REGIONS} regions."
-        )
+        return f"the mask should be zero (black) outside the lesions, and have at most {MOST_REGIONS} regions."
     return [
         replace(from_pixels(regions[y : y + height, x : x + width] == n, x, y), drawn_on=regions.shape[:2])
         for n, (x, y, width, height, _) in enumerate(boxes.tolist())

@@ -58,16 +58,12 @@ class ImageIndex:
         self._stems = [_stem(_plain(image.path)) for image in images]
         self._by_stem = _grouped(self._stems, images)
         self._by_uid = _grouped((image.sop_uid for image in images), images)
-        self._by_accession = _grouped(
-            ((image.accession or "").strip().casefold() for image in images), images
-        )
+        self._by_accession = _grouped(((image.accession or "").strip().casefold() for image in images), images)
         self._by_name = _grouped((stem.rpartition("/")[2] for stem in self._stems), images)
         self._by_ending = {1: self._by_name}
         self._widths = {len(name) for name in (*self._by_name, *self._by_accession) if name.isdigit()}
 
-    def resolve(
-        self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults
-    ) -> dict[str, Images]:
+    def resolve(self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults) -> dict[str, Images]:
         """The files that each cell means, given the rows that hold it. One that means none is left out."""
         named = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession}
         ways: list[Callable[[str], Fit]] = [way for name, way in named.items() if match in (name, None)]

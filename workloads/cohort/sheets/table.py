@@ -51,9 +51,7 @@ class Table:
     def ids(self, role: str) -> list[str]:
         """A column of identifiers, none of which may have lost digits."""
         cells = self.cells(role)
-        if rows := [
-            n for n, cell in zip(self.numbers, cells, strict=True) if "+" in cell and ROUNDED.fullmatch(cell)
-        ]:
+        if rows := [n for n, cell in zip(self.numbers, cells, strict=True) if "+" in cell and ROUNDED.fullmatch(cell)]:
             self.faults.add(
                 f"{self.name(role)} holds a long number that a spreadsheet has rounded. "
                 "Export it again with that column formatted as text.",
@@ -132,9 +130,7 @@ def _find_headings(
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
 
-def _body(
-    grid: Grid, above: int, headings: list[str], image: int, faults: Faults
-) -> tuple[list[list[str]], list[int]]:
+def _body(grid: Grid, above: int, headings: list[str], image: int, faults: Faults) -> tuple[list[list[str]], list[int]]:
     rows, numbers, width = [], [], len(headings)
     for number, row in enumerate(islice(grid.rows(), above + 1, None), above + 2):
         if len(row) < width:

@@ -97,18 +97,12 @@ class Vocabulary:
             meanings.setdefault(fold(finding), (place,))
         for word in centre.ignore:
             if meanings.setdefault(fold(word), ()):
-                raise InputError(
-                    f"centres.{name}.ignore: {word!r} also names a finding. Keep one of the two."
-                )
+                raise InputError(f"centres.{name}.ignore: {word!r} also names a finding. Keep one of the two.")
         return Vocabulary(
             findings=tuple(findings),
             meanings=meanings,
-            spellings={
-                fold(word): word for word in (*findings, *(word for word, _ in named), *centre.ignore)
-            },
-            normal=frozenset(
-                word for word in (*NORMAL, *map(fold, centre.labels.absent)) if not meanings.get(word)
-            ),
+            spellings={fold(word): word for word in (*findings, *(word for word, _ in named), *centre.ignore)},
+            normal=frozenset(word for word in (*NORMAL, *map(fold, centre.labels.absent)) if not meanings.get(word)),
             unlabelled=frozenset(map(findings.index, centre.unlabelled)),
         )
 
@@ -131,8 +125,7 @@ class Vocabulary:
             near = get_close_matches(folded[:100], self.spellings, n=1, cutoff=0.75)
         hint = f" Did you mean {self.spellings[near[0]]!r}?" if near else ""
         faults.add(
-            f"{faults.quoted(word)} is not a known finding.{hint} "
-            "Mend it, or list it under `names` or `ignore`.",
+            f"{faults.quoted(word)} is not a known finding.{hint} Mend it, or list it under `names` or `ignore`.",
             rows,
         )
         return ()

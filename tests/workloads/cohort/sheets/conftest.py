@@ -29,9 +29,7 @@ class Desk:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         return str(path)
 
-    def read(
-        self, labels, lesions=None, *, sheet=None, lesion_sheet=None, lesion_file="lesions.csv", **centre
-    ):
+    def read(self, labels, lesions=None, *, sheet=None, lesion_sheet=None, lesion_file="lesions.csv", **centre):
         centre["labels"] = {"file": self.save(labels, "labels.csv"), **(sheet or {})}
         if lesions is not None:
             centre["lesions"] = {"file": self.save(lesions, lesion_file), **(lesion_sheet or {})}
@@ -39,9 +37,7 @@ class Desk:
 
     def match(self, *sheets, images=("a.dcm", "b.dcm", "c.dcm"), **settings):
         files = [
-            SourceImage(image, rows=2000, columns=1000, spacing=(0.1, 0.2))
-            if isinstance(image, str)
-            else image
+            SourceImage(image, rows=2000, columns=1000, spacing=(0.1, 0.2)) if isinstance(image, str) else image
             for image in images
         ]
         return self.read(*sheets, **settings).match(files)

@@ -20,17 +20,14 @@ def test_all_layouts_give_the_same_labels(desk, labels):
     value = {True: "1", False: "0", None: "-1"}
     named = {image: dict(zip(("Nodule", "Effusion"), row, strict=True)) for image, row in truth.items()}
     words = {
-        image: [word + "?" * (label is None) for word, label in row.items() if label is not False]
-        or ["No Finding"]
+        image: [word + "?" * (label is None) for word, label in row.items() if label is not False] or ["No Finding"]
         for image, row in named.items()
     }
     layouts = {
         "image,nodule,effusion": [f"{image},{value[a]},{value[b]}" for image, (a, b) in truth.items()],
         "image,findings": [f"{image},{'|'.join(row)}" for image, row in words.items()],
         "image,finding": [f"{image},{word}" for image, row in words.items() for word in row],
-        "image,finding,value": [
-            f"{image},{word},{value[row[word]]}" for image, row in named.items() for word in row
-        ],
+        "image,finding,value": [f"{image},{word},{value[row[word]]}" for image, row in named.items() for word in row],
     }
     for headings, rows in layouts.items():
         assert desk.labels("\n".join([headings, *rows]), images=truth) == truth
@@ -63,9 +60,7 @@ def test_an_uncertain_label_is_unknown_whatever_a_blank_means(desk, word):
 
 @pytest.mark.parametrize("word", ["X", "-", "2", "0.5", "10"])
 def test_a_value_with_two_readings_must_be_declared(desk, word):
-    assert f"row 2: column 'nodule' holds '{word}'".replace("'10'", "a value") in desk.error(
-        f"{WIDE}a,{word},0"
-    )
+    assert f"row 2: column 'nodule' holds '{word}'".replace("'10'", "a value") in desk.error(f"{WIDE}a,{word},0")
     assert desk.labels(f"{WIDE}a,{word},0", sheet={"present": word}) == {"a.dcm": (True, False)}
 
 
@@ -84,9 +79,7 @@ def test_the_meaning_of_a_blank_must_be_declared(desk, content):
     "cell", ["nodule; effusion", "Effusion, Nodule.", "['nodule', 'effusion']", "Mass, solid|effusion|"]
 )
 def test_a_list_may_be_written_in_many_ways(desk, cell):
-    assert desk.labels(f'image,findings\na,"{cell}"', names={"nodule": "mass, solid"}) == {
-        "a.dcm": (True, True)
-    }
+    assert desk.labels(f'image,findings\na,"{cell}"', names={"nodule": "mass, solid"}) == {"a.dcm": (True, True)}
 
 
 @pytest.mark.parametrize("word", ["nodle", "no nodule", "nodule -", "nodule (-)"])
@@ -176,9 +169,7 @@ def test_all_faults_come_in_one_message_of_bounded_length(desk):
     assert len(error.splitlines()) < 30
 
 
-@pytest.mark.parametrize(
-    "secret", ["Hong Gildong", "PT77", "20240101", "1.2.840.5", "scan.dcm", "HONG^GILDONG"]
-)
+@pytest.mark.parametrize("secret", ["Hong Gildong", "PT77", "20240101", "1.2.840.5", "scan.dcm", "HONG^GILDONG"])
 @pytest.mark.parametrize(
     "content",
     [
@@ -198,9 +189,7 @@ def test_the_nih_sheets_read_as_a_plain_loop_reads_them(monkeypatch):
     study = yaml.safe_load(Path("study.yaml").read_text())
     names = study["centres"]["NIH"]["names"]
     expected = {
-        row["Image Index"]: tuple(
-            bool({*row["Finding Labels"].split("|")} & {*names[f]}) for f in study["findings"]
-        )
+        row["Image Index"]: tuple(bool({*row["Finding Labels"].split("|")} & {*names[f]}) for f in study["findings"])
         for row in csv.DictReader(Path("nih/labels.csv").read_text().splitlines())
     }
     sheets = read_sheets("NIH", Centre(**study["centres"]["NIH"]), study["findings"])

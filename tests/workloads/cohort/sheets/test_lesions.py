@@ -41,6 +41,7 @@ def overlap(one, other):
         f'{BOXES}a.dcm,nodule,100.5,"1,200",3e2,400',
         "image,class_name,x_min,y_min,x_max,y_max,width,height\na,nodule,100.5,1200,400.5,1600,1000,2000",
         {"Boxes": [BOXES.strip().split(","), ["a", "nodule", 100.5, 1200, 300, 400]]},
+        {"Boxes": [BOXES.strip().split(","), ["a", "nodule", "100,5", "1.200", 300, 400]]},
     ],
 )
 def test_a_box_becomes_shares_of_the_image_and_millimetres(desk, content):
@@ -62,7 +63,8 @@ def test_a_point_has_no_size(desk, content):
         (f"{BOXES}a,nodule,1,2,3,", "row 2: a coordinate is blank"),
         (f"{BOXES}a,nodule,inf,2,3,4", "row 2: a coordinate is not a number"),
         (f"{BOXES}a,nodule,9,9,-3,4", "row 2: the box ends before it starts"),
-        (f'{BOXES}a,nodule,"1,024",2,3,4', "row 2: a comma may mark thousands or decimals"),
+        (f'{BOXES}a,nodule,"1,024",2,3,4', "row 2: a point or comma may mark thousands"),
+        (f"{BOXES}a,nodule,1.024,2,3,4", "row 2: a point or comma may mark thousands"),
         (f"{BOXES}a,nodule,0.1,0.2,0.3,0.4", "look like shares"),
         ("image,finding,x,y,width\na,nodule,1,2,3", "no column for height"),
         ("image,finding,x_min,y_min,across,down\na,nodule,1,2,3,4", "no column for width, height"),
@@ -87,9 +89,7 @@ def test_a_faulty_lesion_sheet_says_why(desk, content, cause):
 )
 def test_a_doubtful_lesion_is_reported_and_left_out(desk, row, kind, labels):
     matched = desk.match(LABELS, f"{BOXES}{row}\n{row}")
-    assert [(problem.kind, problem.sheet, problem.rows) for problem in matched.problems] == [
-        (kind, "lesions", (2, 3))
-    ]
+    assert [(problem.kind, problem.sheet, problem.rows) for problem in matched.problems] == [(kind, "lesions", (2, 3))]
     assert not any(said.lesions for said in matched.annotations.values())
     assert matched.annotations["a.dcm"].labels == labels
 
@@ -101,9 +101,7 @@ def test_a_lesion_by_accession_needs_one_image(desk):
 
 
 def test_a_polygon_over_the_edge_is_cut_and_keeps_its_shape(desk):
-    matched = desk.match(
-        LABELS, coco({"segmentation": [[-200, 0, 800, 0, -200, 2000]]}), lesion_file="l.json"
-    )
+    matched = desk.match(LABELS, coco({"segmentation": [[-200, 0, 800, 0, -200, 2000]]}), lesion_file="l.json")
     [lesion] = matched.annotations["a.dcm"].lesions
     y, x = (np.mgrid[:200, :200] + 0.5) / 200
     assert overlap(lesion.mask(200), x + y < 0.8) > 0.95
@@ -118,9 +116,7 @@ def test_a_coco_box_serves_where_there_is_no_outline(desk):
 @pytest.mark.parametrize("counts", [[645, 32, 32, 8, 3379], "Ud0P1P1XOcX3"])  # the text is from pycocotools
 def test_run_length_masks_go_down_the_columns(desk, counts):
     content = coco({"segmentation": {"size": [64, 64], "counts": counts}}, size=(64, 64))
-    [lesion] = lesions(
-        desk, content, lesion_file="l.json", images=[SourceImage("a.dcm", rows=64, columns=64), "b.dcm"]
-    )
+    [lesion] = lesions(desk, content, lesion_file="l.json", images=[SourceImage("a.dcm", rows=64, columns=64), "b.dcm"])
     expected = np.zeros((64, 64), bool)
     expected[5:37, 10], expected[5:13, 11] = True, True
     assert (lesion.mask(64) == expected).all()

@@ -48,9 +48,7 @@ def test_a_row_finds_its_image_by_any_name(desk, cell, file):
     assert list(desk.labels(sheet(cell), images=FILES)) == [FILES[file].path]
 
 
-@pytest.mark.parametrize(
-    "cell", ["p3/IM1", "/mnt/p3/IM1", "p2/Chest.dcm", "1.2.3", "1.2.840.1", "00099", "hest.dcm"]
-)
+@pytest.mark.parametrize("cell", ["p3/IM1", "/mnt/p3/IM1", "p2/Chest.dcm", "1.2.3", "1.2.840.1", "00099", "hest.dcm"])
 def test_a_near_miss_is_a_row_with_no_image(desk, cell):
     matched = desk.match(sheet("A8", cell), images=FILES)
     assert list(matched.annotations) == ["2019/p2/IM1"]
@@ -98,9 +96,7 @@ def test_an_absolute_path_finds_a_moved_file_where_names_are_unique(desk):
 
 
 def test_an_accession_number_labels_every_kept_image_of_its_examination(desk):
-    images = [
-        SourceImage(name, accession="A1", kept=name != "lateral") for name in ("pa", "again", "lateral")
-    ]
+    images = [SourceImage(name, accession="A1", kept=name != "lateral") for name in ("pa", "again", "lateral")]
     assert list(desk.labels(sheet("A1"), images=images)) == ["pa", "again"]
 
 

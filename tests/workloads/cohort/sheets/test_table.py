@@ -45,10 +45,7 @@ def test_every_way_of_saving_gives_the_clean_result(desk, content):
 
 def test_parquet_keeps_types_lists_and_nulls(desk):
     images = ["a.dcm", "b.dcm"]
-    assert (
-        desk.match(parquet(image=images, patient=["007", "08"], nodule=[1.0, 0], effusion=[False, True]))
-        == EXPECTED
-    )
+    assert desk.match(parquet(image=images, patient=["007", "08"], nodule=[1.0, 0], effusion=[False, True])) == EXPECTED
     assert desk.labels(parquet(image=images, findings=[["nodule", "effusion"], []])) == {
         "a.dcm": (True, True),
         "b.dcm": (False, False),
@@ -148,9 +145,7 @@ def test_a_stray_cell_far_away_is_refused_before_memory_is_taken(desk):
 
 
 @pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_ROWS"])
-@pytest.mark.parametrize(
-    "content", [CLEAN, {"A": ROWS}, parquet(image=["a", "b"])], ids=["csv", "xlsx", "parquet"]
-)
+@pytest.mark.parametrize("content", [CLEAN, {"A": ROWS}, parquet(image=["a", "b"])], ids=["csv", "xlsx", "parquet"])
 def test_a_sheet_past_a_limit_is_refused(desk, monkeypatch, limit, content):
     monkeypatch.setattr(grid, limit, 1)
     assert "past the limit" in desk.error(content)
