@@ -19,9 +19,7 @@ SHOWN_FACTS = ("format", "rows", "columns", "spacing", "vendor", "view", "burned
 
 @app.command()
 def inspect(
-    places: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Files, folders or s3:// addresses.")
-    ],
+    places: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or s3:// addresses.")],
     png: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="Write each picture here: 16-bit, bone bright, full size."),

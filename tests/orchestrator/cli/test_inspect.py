@@ -40,9 +40,7 @@ def test_every_file_gets_one_verdict_and_every_picture_its_own_png(tmp_path):
     unowned = dicom(SOPInstanceUID="2.25.9", PatientID="")
     write(tmp_path / "in", {"a/IM1": dicom(), "b/IM1": negative, "a/Copy of IM1": dicom(), "c": unowned})
     (tmp_path / "in/link").symlink_to("nowhere")
-    files = by_path(
-        cxr_inspect("in", "in/c", "--png", "out", "--polarity", "presentation", "--json", cwd=tmp_path)
-    )
+    files = by_path(cxr_inspect("in", "in/c", "--png", "out", "--polarity", "presentation", "--json", cwd=tmp_path))
     assert {path: (file["verdict"], file["reason"]) for path, file in files.items()} == {
         "in/a/IM1": ("kept", None),
         "in/b/IM1": ("kept", None),
@@ -67,9 +65,7 @@ def test_a_missing_file_is_wrong_input(tmp_path):
     assert "absent.dcm does not exist" in finished.stderr
 
 
-@pytest.mark.skipif(
-    multiprocessing.get_all_start_methods()[0] != "fork", reason="the child must inherit the fault"
-)
+@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] != "fork", reason="the child must inherit the fault")
 def test_a_crash_costs_only_its_own_verdict(tmp_path, monkeypatch):
     def crashing(data, polarity):
         return os._exit(1) if data == b"crash" else read_radiograph(data, polarity)

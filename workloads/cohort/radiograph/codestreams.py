@@ -22,7 +22,7 @@ JP2_START = b"\0\0\0\x0cjP  "
 STARTS = (JPEG_START, J2K_START, JP2_START)
 END_MARKER = b"\xff\xd9"
 FILLER = bytes(range(1, 128))
-J2K_TRAILER = 1024  # the most that may follow the end marker, padding apart
+TILE_PART = b"\xff\x90"
 HIGH_THROUGHPUT = 0x4000  # in Rsiz
 SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 START_OF_SCAN = 0xDA
@@ -112,10 +112,23 @@ def _describe_jpeg(data: bytes) -> Codestream:
 
 
 def _describe_j2k(data: bytes) -> Codestream:
-    if END_MARKER not in data.rstrip(b"\0")[-J2K_TRAILER:]:
-        raise Quarantined(verdicts.CUT_SHORT)
     # A JP2 wrapper is dropped: in DICOM the tags, and not its boxes, say what the samples mean.
     data = data[data.index(J2K_START) :]
+    if not _reaches_its_end(data):
+        raise Quarantined(verdicts.CUT_SHORT)
     profile, right, bottom, left, top, components, depth = struct.unpack_from(">6xH4I16xHB", data)
     coding: Coding = "HTJ2K" if profile & HIGH_THROUGHPUT else "JPEG 2000"
     return Codestream(data, coding, abs(bottom - top), abs(right - left), components, (depth & 0x7F) + 1)
+
+
+def _reaches_its_end(j2k: bytes) -> bool:
+    """Whether the stated lengths of the header's segments and the tile parts lead to an end marker."""
+    position = 2
+    while j2k.startswith(b"\xff", position) and not j2k.startswith(END_MARKER, position):
+        if not j2k.startswith(TILE_PART, position):
+            position += 2 + int.from_bytes(j2k[position + 2 : position + 4])
+        elif length := int.from_bytes(j2k[position + 6 : position + 10]):
+            position += length
+        else:  # the last part need not state its length
+            break
+    return j2k.find(END_MARKER, position) >= 0

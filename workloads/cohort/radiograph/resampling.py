@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 # Up to this ratio, bilinear interpolation aliases about as little as averaging over areas does.
-MOST_BILINEAR_SHRINK = 1.5
+MOST_BILINEAR_SHRINK = 1.3
 
 
 def resize(pixels: np.ndarray, size: int) -> np.ndarray:

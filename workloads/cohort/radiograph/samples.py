@@ -57,9 +57,7 @@ def read_samples(file: DicomFile) -> Samples:
     if frame[:8] == np.array([layout.channels * layout.sample_bytes, RLE_HEADER_BYTES], "<u4").tobytes():
         return Samples(_run_length(frame, layout), layout.bits, layout.signed, "RLE")
     if file.transfer_syntax == ENCAPSULATED_UNCOMPRESSED:
-        return Samples(
-            _native(memoryview(frame), element, layout, tags), layout.bits, layout.signed, "uncompressed"
-        )
+        return Samples(_native(memoryview(frame), element, layout, tags), layout.bits, layout.signed, "uncompressed")
     raise Quarantined(verdicts.UNKNOWN_CODING if frame else verdicts.CUT_SHORT)
 
 
@@ -76,34 +74,35 @@ def _layout(tags: Tags) -> Layout:
 
 
 def _native(value: memoryview, element: PixelData, layout: Layout, tags: Tags) -> np.ndarray:
-    rows, columns = layout.rows, layout.columns
-    halved = tags.term("PhotometricInterpretation").endswith("_422") and len(value) < layout.size
-    size = layout.size * 2 // 3 if halved else layout.size
-    if len(value) < size or not _rest_is_padding(value, size, layout.rows) or (halved and columns % 2):
-        raise Quarantined(verdicts.WRONG_SIZE)
-    if not element.little_endian and element.in_words and layout.sample_bytes == 1:
+    rows, columns, width = layout.rows, layout.columns, layout.sample_bytes
+    if not element.little_endian and element.in_words and width == 1:
         value = np.frombuffer(value, "u2", len(value) // 2).byteswap().view("u1").data
     order = "<" if element.little_endian else ">"
-    flat = np.frombuffer(value[:size], f"{order}u{layout.sample_bytes}")
-    flat = np.require(flat, f"=u{layout.sample_bytes}", ["ALIGNED"])
+    flat = np.require(np.frombuffer(value, f"{order}u{width}", len(value) // width), f"=u{width}", ["ALIGNED"])
+    is_422 = tags.term("PhotometricInterpretation").endswith("_422") and columns % 2 == 0
+    halved = is_422 and layout.channels == 3 and len(value) < layout.size
+    count = rows * columns * (2 if halved else layout.channels)
+    if len(flat) < count or not _rest_is_padding(flat, count, rows):
+        raise Quarantined(verdicts.WRONG_SIZE)
     if halved:  # each pair of pixels is Y, Y, Cb, Cr
-        return flat.reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(rows, columns, 3)
-    return _shaped(flat, layout, planar=tags.word("PlanarConfiguration") == 1)
+        return flat[:count].reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(rows, columns, 3)
+    return _shaped(flat[:count], layout, planar=tags.word("PlanarConfiguration") == 1)
 
 
-def _rest_is_padding(value: memoryview, size: int, rows: int) -> bool:
-    """Whether the bytes beyond `size` are spare, and no sign of a wrong height or width."""
-    if len(value) <= size + size % 2:
+def _rest_is_padding(flat: np.ndarray, count: int, rows: int) -> bool:
+    """Whether the samples beyond `count` are spare, and no sign of a wrong height or width."""
+    spare, declared, implied = flat[count:], count // rows, len(flat) // rows
+    if len(spare) <= 1:
         return True
-    every, declared, implied = np.frombuffer(value, np.uint8), size // rows, len(value) // rows
-    if rows == 1 or (len(every) - size > declared and every[size:].any()):
+    if rows == 1 or (len(spare) >= declared and spare.any()):
         return False
     # At the true width each row resembles the next; at any other the picture is sheared.
-    return implied == declared or _roughness(every, declared) < _roughness(every, implied)
+    return implied == declared or _roughness(flat[:count], declared) < _roughness(flat[:count], implied)
 
 
-def _roughness(every: np.ndarray, row_bytes: int) -> float:
-    return float(np.abs(every[row_bytes:].astype(np.int16) - every[:-row_bytes]).mean())
+def _roughness(flat: np.ndarray, row_length: int) -> float:
+    above, below = flat[:-row_length], flat[row_length:]
+    return float(np.mean(np.maximum(above, below) - np.minimum(above, below))) if len(above) else 0.0
 
 
 def _shaped(flat: np.ndarray, layout: Layout, planar: bool) -> np.ndarray:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +37,7 @@ BARE_START = re.compile(rb"[\x02\x08]\0[\0-\x60]\0([A-Z]{2}|..\0\0)|\0\x08\0[\0-
 BIG_ENDIAN_GROUP = re.compile(rb"\0[^\0]")
 INFLATE_STEP = 4096
 
-logging.getLogger("pydicom").propagate = False  # its lines quote values from the file
+logging.getLogger("pydicom").disabled = True  # its lines quote values from the file
 _warning_filters = threading.RLock()
 
 
@@ -109,7 +110,7 @@ class Tags:
         if element is None or not element.value:
             return None
         with quarantine_failures(verdicts.BAD_HEADER), without_warnings():
-            items = element.value
+            items: Any = element.value
             if isinstance(element, RawDataElement):
                 # A sequence that was passed on as UN holds implicit little endian (PS3.5 6.2.2).
                 unknown = element.VR == "UN"
@@ -155,9 +156,7 @@ def parse(data: bytes) -> DicomFile:
         if syntax == DeflatedExplicitVRLittleEndian and not BARE_START.match(data, start):
             data, start = _inflate(memoryview(data)[start:]), 0
         tags, pixel_data = _read_body(data, start)
-    return DicomFile(
-        tags.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID"), syntax, tags, pixel_data
-    )
+    return DicomFile(tags.text("SOPClassUID") or meta.text("MediaStorageSOPClassUID"), syntax, tags, pixel_data)
 
 
 def _read_body(data: bytes, start: int) -> tuple[Tags, PixelData | None]:

@@ -138,9 +138,7 @@ def test_a_short_table_is_quarantined():
 def test_padding_is_black(array, fill, attributes):
     hidden, padded = np.zeros(PICTURE.shape, bool), array.copy()
     hidden[:4], padded[:4] = True, np.resize(fill, PICTURE.shape[1])
-    attributes = {
-        name: ("US", words(value)) if "Pad" in name else value for name, value in attributes.items()
-    }
+    attributes = {name: ("US", words(value)) if "Pad" in name else value for name, value in attributes.items()}
     assert_reads_as(dicom(padded, **attributes), with_hidden(hidden))
 
 

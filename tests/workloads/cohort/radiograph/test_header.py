@@ -73,8 +73,5 @@ def test_a_file_without_a_patient_is_read():
 
 
 def test_undecodable_patient_ids_stay_apart():
-    ids = {
-        header(SpecificCharacterSet="ISO_IR 192", PatientID=("LO", raw)).patient_id
-        for raw in (b"\xff1", b"\xfe1")
-    }
+    ids = {header(SpecificCharacterSet="ISO_IR 192", PatientID=("LO", raw)).patient_id for raw in (b"\xff1", b"\xfe1")}
     assert len(ids) == 2

@@ -144,9 +144,7 @@ def test_running_out_of_memory_is_no_verdict_on_the_file(monkeypatch):
 def test_nothing_from_a_file_is_logged_or_warned_of(caplog, capfd):
     data = dicom(**BUSY).replace(b"ISO 2022 IR 149", b"SECRET SECRET  ")
     chunk = b"iCCP" + b"SECRET\0\0" + zlib.compress(b"short" * 40)
-    png = (
-        PNG[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + PNG[33:]
-    )
+    png = PNG[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + PNG[33:]
     with caplog.at_level(logging.DEBUG), warnings.catch_warnings(record=True, action="always") as warned:
         assert read_radiograph(data).header.view == "PA"
         assert_reads_as(png)

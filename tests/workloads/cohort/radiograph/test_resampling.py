@@ -21,7 +21,7 @@ def test_a_pixel_centre_lands_where_scaling_each_axis_puts_it(rows, columns, siz
         np.testing.assert_allclose(resized.mean(axis=1 - axis)[inner], centres[inner], atol=5)
 
 
-@pytest.mark.parametrize("side", [110, 156, 192, 220, 268, 900])
+@pytest.mark.parametrize("side", [110, 156, 166, 178, 192, 220, 268, 900])
 def test_grid_lines_leave_about_as_little_moire_as_area_averaging(side):
     def worst_moire(shrink):
         frequencies = np.linspace(0.9 * 64 / side if side > 128 else 0.45, 0.49, 25)

@@ -66,9 +66,7 @@ def test_a_codestream_is_known_by_content_when_mislabelled(syntax):
     assert_reads_as(dicom(syntax=uid.JPEGBaseline8Bit, frame=LOSSLESS[syntax](PICTURE)))
 
 
-@pytest.mark.parametrize(
-    "label", [b"1.2.840.10008.1.2\0\0\0", b"1.2.840.10008.1.2.2\0", b"1.2.840.10008.1.2.5\0"]
-)
+@pytest.mark.parametrize("label", [b"1.2.840.10008.1.2\0\0\0", b"1.2.840.10008.1.2.2\0", b"1.2.840.10008.1.2.5\0"])
 def test_plain_pixels_are_known_by_content_when_mislabelled(label):
     assert_reads_as(dicom().replace(b"1.2.840.10008.1.2.1\0", label))
 

@@ -38,10 +38,7 @@ def test_frontal_and_unknown_views_are_kept(attributes, view):
     "attributes",
     [
         *({"ViewPosition": view} for view in ("LL", "RL", "LAT", "LATERAL", "LLD", "RLD", "RLO", "LAO")),
-        *(
-            {"SeriesDescription": text}
-            for text in ("ChestLat", "chest_lat2", "AP oblique", "Thorax seitlich")
-        ),
+        *({"SeriesDescription": text} for text in ("ChestLat", "chest_lat2", "AP oblique", "Thorax seitlich")),
         {"ViewCodeSequence": coded("R-10236", "links")},
         {"SeriesDescription": "Chest PA/LAT", "PatientOrientation": ["A", "F"]},
         korean("흉부측면", "euc_kr"),
@@ -58,10 +55,7 @@ def test_other_views_are_skipped(attributes):
 @pytest.mark.parametrize(
     "attributes",
     [
-        *(
-            {"BodyPartExamined": part}
-            for part in ("THORAX", "Chest PA", "CHESTABDOMEN", "LUNG", "UNKNOWN", "")
-        ),
+        *({"BodyPartExamined": part} for part in ("THORAX", "Chest PA", "CHESTABDOMEN", "LUNG", "UNKNOWN", "")),
         {"AnatomicRegionSequence": coded("51185008", "Brustkorb")},
         {"SeriesDescription": "Chest and abdomen"},
         {"SOPClassUID": "1.3.6.1.4.1.99.1", "Modality": "DX"},
