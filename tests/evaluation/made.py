@@ -4,6 +4,7 @@ import numpy as np
 from scipy.stats import norm
 
 from workloads.cohort.case import Case, Lesion
+from workloads.evaluation.arms import Run
 from workloads.evaluation.evaluate import evaluate
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.evaluation.operating import fit_operating_points
@@ -84,6 +85,10 @@ def make_history(stage, centres, findings=FINDINGS, epochs=6):
 
 def evaluated(cases, scores, findings=FINDINGS, settings=QUICK):
     logits = scores.of([case.image_id for case in cases]).logits
-    return evaluate(
-        findings, cases, scores, fit_operating_points(findings, cases, logits, settings), settings
-    )
+    return evaluate(findings, cases, scores, fit_operating_points(findings, cases, logits, settings), settings)
+
+
+def make_run(cases, findings=FINDINGS, **quality):
+    scores, centres = make_scores(cases, findings, **quality), sorted({case.centre for case in cases})
+    points = fit_operating_points(findings, cases, scores.logits, QUICK)
+    return Run(findings, cases, centres, scores, points, [make_history("whole", centres, findings)])

@@ -16,6 +16,4 @@ def stored_cohort(folder, cases, findings, **described):
     shard.write_shard(storage / "shard.parquet", {"gradient": shard.encode(gradient)})
     addresses = {c.image_id: Address("missing" if c.burned_in else "shard.parquet", 0) for c in cases}
     centres = sorted({case.centre for case in cases})
-    return Cohort.draft(
-        storage, cases, addresses, findings=findings, centres=centres, image_size=SIZE, **described
-    )
+    return Cohort.draft(storage, cases, addresses, findings=findings, centres=centres, image_size=SIZE, **described)

@@ -113,8 +113,7 @@ def _contrasts(samples: dict[str, list[Sample]], centre: str, resample_count: in
     before, outcomes = measure(reference, resamples), reference[0].outcomes
     for arm, runs in others:
         t_tests = {
-            ("auc", name): paired_t_test(reference, runs, i, resamples.patients)
-            for i, name in enumerate(outcomes)
+            ("auc", name): paired_t_test(reference, runs, i, resamples.patients) for i, name in enumerate(outcomes)
         }
         for key, paired in pair_up(before, measure(runs, resamples), reference[0].findings).items():
             yield Contrast(arm, centre, *key, paired, t_tests.get(key))

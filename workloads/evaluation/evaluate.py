@@ -19,6 +19,7 @@ Metrics = dict[str, float | None]
 
 @dataclass(frozen=True)
 class Evaluation:
+    cases: Sequence[Case]  # of every split
     sample: Sample  # the test images
     operating_points: OperatingPoints
     resamples: int
@@ -62,9 +63,7 @@ def evaluate(
     sample = Sample.of(findings, [case for case in cases if case.split == "test"], scores, operating_points)
     names = sorted({case.centre for case in cases})
     centres = {name: centre_result(sample.at(name), settings.resamples) for name in names}
-    return Evaluation(
-        sample, operating_points, settings.resamples, centres, differences(centres), shortcuts(sample)
-    )
+    return Evaluation(sample, operating_points, settings.resamples, centres, differences(centres), shortcuts(sample))
 
 
 def _keys(metric: str, subject: str, estimate: Estimate | None) -> Metrics:

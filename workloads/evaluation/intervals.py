@@ -18,6 +18,7 @@ ALPHA = 0.05
 # Limits are kept at all these multiples of a standard error, so that a p-value can be read from them.
 LEVELS = NormalDist().inv_cdf(1 - ALPHA / 2) * np.arange(81) / 20
 AT_95 = 20
+MODEL_WEIGHT = 0.5  # in errors; by simulation, 1 covers too much and 0.25 too little
 CANDIDATES = sigmoid(np.linspace(-16, 16, 3201))
 
 
@@ -54,9 +55,7 @@ def share_estimate(values: np.ndarray, support: tuple[int, float]) -> Estimate |
     return _estimate(values, patients, lambda share: share * (1 - share) / effective)
 
 
-def auc_estimate(
-    values: np.ndarray, positives: tuple[int, float], negatives: tuple[int, float]
-) -> Estimate | None:
+def auc_estimate(values: np.ndarray, positives: tuple[int, float], negatives: tuple[int, float]) -> Estimate | None:
     """The variance has the shape of Hanley and McNeil's, made symmetrical as by Newcombe."""
     m, n = positives[1], negatives[1]
 
@@ -67,16 +66,15 @@ def auc_estimate(
     return _estimate(values, min(positives[0], negatives[0]), variance)
 
 
-def _estimate(
-    values: np.ndarray, patients: int, variance: Callable[[np.ndarray], np.ndarray]
-) -> Estimate | None:
+def _estimate(values: np.ndarray, patients: int, variance: Callable[[np.ndarray], np.ndarray]) -> Estimate | None:
     """`values` holds the observed value and then the resampled. `variance` is a model of their spread."""
     if np.isnan(values[0]):
         return None
     observed, draws = values[0].clip(0, 1), values[1:]
     # Resampling sees a spread only through errors. With hardly any, the cautious model has to stand.
     errors = (patients - 1) * observed * (1 - observed)
-    scale = (errors * np.nanvar(draws) / variance(observed) + 1) / (errors + 1) if errors else 1
+    seen = np.nanvar(draws) / variance(observed) if errors else 0
+    scale = (errors * seen + MODEL_WEIGHT) / (errors + MODEL_WEIGHT)
     distances = (CANDIDATES - observed) / np.sqrt(scale * variance(CANDIDATES))
     limits = np.interp([-LEVELS, LEVELS], distances, CANDIDATES, left=0, right=1)
     return _from_margins(float(observed), patients, draws, np.abs(limits - observed))
@@ -85,9 +83,7 @@ def _estimate(
 def combine(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
     """A weighted sum, by recovering variances from the limits (MOVER), which keeps their asymmetry."""
     draws = np.array([weight * one.draws for one, weight in zip(estimates, weights, strict=True)])
-    margins = np.array(
-        [abs(w) * one.margins[:: 1 if w > 0 else -1] for one, w in zip(estimates, weights, strict=True)]
-    )
+    margins = np.array([abs(w) * one.margins[:: 1 if w > 0 else -1] for one, w in zip(estimates, weights, strict=True)])
     spread = np.einsum("isl,ij,jsl->sl", margins, _correlation(draws), margins).clip(min=0)
     value = float(np.dot(weights, [one.value for one in estimates]))
     return _from_margins(value, min(one.patients for one in estimates), draws.sum(axis=0), np.sqrt(spread))

@@ -62,11 +62,12 @@ def _score_pairs(sample: Sample, finding: int) -> np.ndarray:
     for case, cell in zip(drawn, cells, strict=True):
         lesions = lesions_of(sample.cases[case], name)
         target = lesion_mask(lesions)
-        hit, area = int(target.flat[cell]), np.count_nonzero(target) / target.size
-        others = np.count_nonzero(target.take(cells)) - hit
+        activation, area = sample.map(case, finding), np.count_nonzero(target) / target.size
+        hit = target.flat[cell] and activation.max() > activation.min()
+        others = np.count_nonzero(target.take(cells)) - int(target.flat[cell])
         shuffled = others / (len(drawn) - 1) if len(drawn) > 1 else np.nan
         has_point = any(lesion.is_point for lesion in lesions)
-        overlap = (np.nan, np.nan) if has_point else _overlap(sample.map(case, finding), target, area)
+        overlap = (np.nan, np.nan) if has_point else _overlap(activation, target, area)
         rows.append((case, hit, area, shuffled, *overlap))
     return np.array(rows).reshape(-1, 6)
 
@@ -99,6 +100,4 @@ def _summarise(pairs: np.ndarray, resamples: Resamples) -> Localisation:
     def mean(values: np.ndarray) -> float | None:
         return None if np.isnan(values).all() else float(np.nanmean(values))
 
-    return Localisation(
-        len(pairs), estimate(hits), mean(chance), mean(shuffled), estimate(iou), mean(iou_chance)
-    )
+    return Localisation(len(pairs), estimate(hits), mean(chance), mean(shuffled), estimate(iou), mean(iou_chance))

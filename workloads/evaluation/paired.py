@@ -56,15 +56,10 @@ def measure(samples: Sequence[Sample], resamples: Resamples) -> dict[Key, Measur
     return measures
 
 
-def pair_up(
-    reference: dict[Key, Measure], arm: dict[Key, Measure], findings: Sequence[str]
-) -> dict[Key, Paired]:
+def pair_up(reference: dict[Key, Measure], arm: dict[Key, Measure], findings: Sequence[str]) -> dict[Key, Paired]:
     covered = [key for name in findings if (key := ("auc", name)) in reference]
     parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference}
-    return {
-        name: _paired([reference[key] for key in keys], [arm[key] for key in keys])
-        for name, keys in parts.items()
-    }
+    return {name: _paired([reference[key] for key in keys], [arm[key] for key in keys]) for name, keys in parts.items()}
 
 
 def paired_t_test(
@@ -73,9 +68,7 @@ def paired_t_test(
     """The paper's test, on the probability that each arm gives to the true label, averaged by patient."""
     labels = reference[0].labels[:, outcome]
     known = ~np.isnan(labels)
-    before, after = (
-        np.mean([s.probabilities[:, outcome] for s in runs], axis=0) for runs in (reference, arm)
-    )
+    before, after = (np.mean([s.probabilities[:, outcome] for s in runs], axis=0) for runs in (reference, arm))
     _, patient, images = np.unique(patients[known], return_inverse=True, return_counts=True)
     if len(images) < 2:
         return None
@@ -93,10 +86,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure]) -> Paired:
     before, after = _pooled(reference), _pooled(arm)
     unpaired = subtract(after.mean, before.mean)
     value, patients = unpaired.value, max(part.mean.patients for part in reference)
-    parts = [
-        (np.nanvar(b.mean.draws - a.mean.draws), a.mean.patients - 1)
-        for a, b in zip(reference, arm, strict=True)
-    ]
+    parts = [(np.nanvar(b.mean.draws - a.mean.draws), a.mean.patients - 1) for a, b in zip(reference, arm, strict=True)]
     freedom, resampled = _sum(parts)[1], float(np.nanvar(unpaired.draws))
     if after.influence is None or before.influence is None:
         # Half a patient more in each discordant cell (Agresti and Min), for rates that hardly ever differ.
@@ -111,9 +101,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure]) -> Paired:
         # Resampling has seen too little of how the arms vary together, so the pairing is not relied on.
         wide = _plain(unpaired, patients)
         return Paired(means[0], means[1], wide, wide, None if wide.few else unpaired.p_value(), p_delong)
-    seeds = (
-        [_between_seeds(before), _between_seeds(after)] if min(len(before.runs), len(after.runs)) > 1 else []
-    )
+    seeds = [_between_seeds(before), _between_seeds(after)] if min(len(before.runs), len(after.runs)) > 1 else []
     return Paired(
         reference=means[0],
         candidate=means[1],

@@ -1,6 +1,6 @@
 """One row of the paper's Table 2: how well one outcome is told, in one set of images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,9 +31,7 @@ class Performance:
     estimates: dict[str, Estimate | None]  # auc, average_precision and the RATES
 
 
-def performance(
-    sample: Sample, outcome: int, resamples: Resamples, among: np.ndarray | None = None
-) -> Performance:
+def performance(sample: Sample, outcome: int, resamples: Resamples, among: np.ndarray | None = None) -> Performance:
     """Of the images with a known label; `among` narrows them further."""
     among = np.ones(len(sample.cases), bool) if among is None else among
     known = among & ~np.isnan(sample.labels[:, outcome])
@@ -53,13 +51,19 @@ def performance(
 def rates(cells: np.ndarray, resamples: Resamples) -> dict[str, Estimate | None]:
     """`cells` gives each image's cell of the confusion matrix."""
     totals = resamples.totals(cells, 4)
-    return {
+    estimates = {
         name: share_estimate(
             ratio(totals[right].sum(axis=0), totals[right + wrong].sum(axis=0)),
             resamples[np.isin(cells, right + wrong)].support(),
         )
         for name, (right, wrong) in RATES.items()
     }
+    # Without a positive image the PPV is 0 and the NPV is 1, whatever the model does.
+    rarer = min(resamples[(cells >= FALSE_NEGATIVE) == present].support()[0] for present in (True, False))
+    for name in ("ppv", "npv"):
+        if estimate := estimates[name]:
+            estimates[name] = replace(estimate, patients=min(estimate.patients, rarer)) if rarer else None
+    return estimates
 
 
 def ranking(present: np.ndarray, scores: np.ndarray, resamples: Resamples) -> dict[str, Estimate | None]:

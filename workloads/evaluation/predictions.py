@@ -22,9 +22,7 @@ def predictions_table(
         name: pa.array([getattr(case, name) for case in sample.cases], pa.string())
         for name in ("image_id", "patient", "centre", "split")
     }
-    for outcome, scored_as, labels in zip(
-        sample.outcomes, sample.probabilities.T, sample.labels.T, strict=True
-    ):
+    for outcome, scored_as, labels in zip(sample.outcomes, sample.probabilities.T, sample.labels.T, strict=True):
         columns[outcome] = pa.array(scored_as)
         columns[f"{outcome}_label"] = pa.array((labels == 1).astype(np.int8), mask=np.isnan(labels))
     return pa.table(columns)

@@ -39,9 +39,7 @@ class Resamples:
 
     def totals(self, groups: np.ndarray, size: int) -> np.ndarray:
         """Groups x resamples: how many images each of `size` groups has. `groups` gives each image's."""
-        members = csr_array(
-            (np.ones(len(groups), np.float32), (groups, self.patients)), shape=(size, len(self.counts))
-        )
+        members = csr_array((np.ones(len(groups), np.float32), (groups, self.patients)), shape=(size, len(self.counts)))
         return members @ self.counts
 
     def mean(self, values: np.ndarray) -> np.ndarray:

@@ -27,9 +27,7 @@ class Sample:
     rows: np.ndarray  # of each case in `scores`
 
     @staticmethod
-    def of(
-        findings: Sequence[str], cases: Sequence[Case], scores: Scores, points: OperatingPoints
-    ) -> "Sample":
+    def of(findings: Sequence[str], cases: Sequence[Case], scores: Scores, points: OperatingPoints) -> "Sample":
         """`findings` names the cases' labels. They are matched by name to those that the model knows."""
         if not set(findings) & set(points.findings):
             raise InputError(

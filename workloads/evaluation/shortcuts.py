@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import cho_factor, cho_solve
+from threadpoolctl import threadpool_limits
 
 from workloads.evaluation.intervals import FEW
 from workloads.evaluation.metrics import auc
@@ -11,8 +12,9 @@ from workloads.evaluation.resampling import patient_numbers
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import UNKNOWN, groups
 
-PROBED = 2000  # images at most
+PROBED = 1500  # images at most
 FOLDS = 5
+RIDGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ def shortcuts(sample: Sample) -> Shortcuts:
         positives, known = (np.bincount(centres, which) for which in (labels == 1, ~np.isnan(labels)))
         pooled[outcome] = auc(labels, scores)
         alone[outcome] = auc(labels, (positives / known.clip(min=1))[centres]) if len(names) > 1 else None
-    return Shortcuts(pooled, alone, {name: _probe(sample, name) for name in ("centre", "vendor")})
+    # The threads of BLAS spin, which on a busy machine costs many times what they save.
+    with threadpool_limits(1):
+        return Shortcuts(pooled, alone, {name: _probe(sample, name) for name in ("centre", "vendor")})
 
 
 def spread_evenly(sample: Sample, most: int) -> np.ndarray:
@@ -68,7 +72,7 @@ def _probe(sample: Sample, attribute: str) -> float | None:
     for held_out in (folds == fold for fold in range(FOLDS)):
         seen = np.flatnonzero(~held_out)
         centred = targets[seen] - targets[seen].mean(axis=0)
-        weights = solve(similarity[np.ix_(seen, seen)] + np.eye(len(seen)), centred, assume_a="pos")
+        weights = cho_solve(cho_factor(similarity[np.ix_(seen, seen)] + RIDGE * np.eye(len(seen))), centred)
         guesses[held_out] = similarity[np.ix_(held_out, seen)] @ weights
     areas = [auc(target, guess) for target, guess in zip(targets.T, guesses.T, strict=True)]
     return float(np.mean([area for area in areas if area is not None]))

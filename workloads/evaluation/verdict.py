@@ -41,17 +41,22 @@ def centre_verdict(centre: CentreResult) -> list[str]:
     covers = f"all {len(findings)} findings" if whole else listed(centre.aucs)
     judged = {name: area for name, area in centre.aucs.items() if not area.few}
     p_holm = dict(zip(judged, holm([area.p_value(0.5) for area in judged.values()]), strict=True))
-    shown = [name for name, area in judged.items() if area.value > 0.5 and p_holm[name] < ALPHA]
+    ranked = {name: f"{name} ({judged[name].value:.2f})" for name in sorted(judged, key=lambda n: -judged[n].value)}
+    shown = {name for name, area in judged.items() if area.value > 0.5 and p_holm[name] < ALPHA}
     kinds = {
-        "Better than chance": sorted(shown, key=lambda name: -judged[name].value),
-        "Not shown to be better than chance": [name for name in judged if name not in shown],
-        f"Too few to judge (under {FEW} patients with or without it)": [
-            name for name in centre.aucs if name not in judged
-        ],
+        "AUC better than chance": [text for name, text in ranked.items() if name in shown],
+        "Not shown to be better than chance": [text for name, text in ranked.items() if name not in shown],
+        f"Too few to judge, under {FEW} patients": [name for name in centre.aucs if name not in judged],
         "Not measured, for want of positives or negatives": [n for n in findings if n not in centre.aucs],
     }
     sentences = [f"Macro AUC {with_interval(macro)} over {covers}."]
-    return sentences + [f"{kind}: {listed(names)}." for kind, names in kinds.items() if names]
+    sentences += [f"{kind}: {listed(names)}." for kind, names in kinds.items() if names]
+    found, cleared = (centre.outcomes[ABNORMAL].estimates[rate] for rate in ("sensitivity", "specificity"))
+    if found and cleared and not (found.few or cleared.few):
+        sentences.append(
+            f"It flags {found.value:.0%} of images with a finding and clears {cleared.value:.0%} of the rest."
+        )
+    return sentences
 
 
 def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequence[Difference]) -> list[str]:
@@ -65,8 +70,7 @@ def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequenc
         for ahead in (True, False):
             if leads := [difference for difference in real if (difference.estimate.value > 0) == ahead]:
                 higher, lower = (leads[0].first, leads[0].second)[:: 1 if ahead else -1]
-                gaps = (f"{measure_name(d.metric, d.outcome)} by {abs(d.estimate.value):.2f}" for d in leads)
-                sentences.append(f"Higher at {higher} than at {lower}: {listed(gaps)}.")
+                sentences.append(f"Higher at {higher} than at {lower}: {listed(map(_gap, leads))}.")
     if not sentences:
         return [
             "No difference between centres in AUC, sensitivity or specificity is larger than chance "
@@ -75,3 +79,8 @@ def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequenc
     if len(sentences) > MOST_SENTENCES:
         return [*sentences[:MOST_SENTENCES], "The report's tables mark further differences."]
     return [*sentences, "Any other gap is within what chance explains, or rests on too few patients."]
+
+
+def _gap(difference: Difference) -> str:
+    over = f" over the {len(difference.covers)} findings that both can judge" if difference.covers else ""
+    return f"{measure_name(difference.metric, difference.outcome)}{over} by {abs(difference.estimate.value):.2f}"

@@ -7,6 +7,7 @@ from math import ceil
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -25,7 +26,7 @@ TRAINING_MEASURES = ("Validation loss", "Validation accuracy", "Validation macro
 
 def panels(count: int, height: float, columns: int = PANELS_A_ROW) -> tuple[Figure, list[Axes]]:
     rows = ceil(count / columns)
-    figure = Figure((WIDTH, height * rows + 0.35), layout="constrained")
+    figure = Figure((WIDTH, height * rows + 0.35), layout=ConstrainedLayoutEngine(hspace=0.08, wspace=0.06))
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
@@ -40,7 +41,12 @@ def coloured(names: Iterable[str]) -> dict[str, str]:
 
 def legend(figure: Figure, names: Iterable[str]) -> None:
     entries = key(coloured(names))
-    figure.legend(entries, [str(e.get_label()) for e in entries], loc="outside upper left", ncols=4)
+    figure.legend(
+        entries,
+        [str(e.get_label()) for e in entries],
+        loc="outside upper left",
+        ncols=int(figure.get_figwidth() // 2.3),
+    )
 
 
 def interval_chart(series: Mapping[str, Mapping[str, Interval | None]], axis: str, null: float) -> Figure:
@@ -129,8 +135,8 @@ def _training_curve(axes: Axes, histories: Sequence[History], centre: str, measu
 
 
 def _unit_squares(curves: Mapping[str, Iterable[str]], x: str, y: str) -> tuple[Figure, list[Axes]]:
-    figure, grid = panels(len(curves), 2.8 if len(curves) > 1 else 5, min(len(curves), PANELS_A_ROW))
-    figure.set_figwidth(WIDTH if len(curves) > 2 else 7.5)
+    figure, grid = panels(len(curves), 2.9) if len(curves) > 1 else panels(1, 6, columns=1)
+    figure.set_figwidth(WIDTH if len(curves) > 1 else 7)
     for axes, title in zip(grid, curves, strict=True):
         axes.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=0.7)
         axes.set(title=label(title), xlabel=x, ylabel=y, xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])

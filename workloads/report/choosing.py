@@ -56,9 +56,7 @@ def _showable(sample: Sample, among: np.ndarray) -> list[int]:
     return [case for case in np.flatnonzero(among).tolist() if not sample.cases[case].burned_in]
 
 
-def _drawn_first(
-    sample: Sample, finding: int, among: np.ndarray, order: np.ndarray | None = None
-) -> list[Shown]:
+def _drawn_first(sample: Sample, finding: int, among: np.ndarray, order: np.ndarray | None = None) -> list[Shown]:
     def rank(case: int) -> tuple[bool, float]:
         drawn = lesions_of(sample.cases[case], sample.findings[finding])
         return not drawn, case if order is None else order[case]

@@ -18,9 +18,7 @@ def render_comparison(comparison: Comparison, cohort: Cohort) -> bytes:
     arms = comparison.arms[:MOST_DRAWN]
     centres = sorted({case.centre for case in comparison.sample.cases})
     drawn = centres[:MOST_DRAWN]
-    curves = {
-        centre: {arm.name: [(run.histories, centre) for run in arm.runs] for arm in arms} for centre in drawn
-    }
+    curves = {centre: {arm.name: [(run.histories, centre) for run in arm.runs] for arm in arms} for centre in drawn}
     galleries = {}
     for centre in drawn:
         firsts = [comparison.samples[arm.name][0].at(centre) for arm in arms]
@@ -46,7 +44,5 @@ def _gaps(comparison: Comparison, arm: str) -> dict[str, dict[str, Interval]]:
     by_centre: dict[str, dict[str, Interval]] = {}
     for one in comparison.contrasts:
         if one.arm == arm and one.metric in JUDGED:
-            by_centre.setdefault(one.centre, {})[measure_name(one.metric, one.outcome)] = (
-                one.paired.difference
-            )
+            by_centre.setdefault(one.centre, {})[measure_name(one.metric, one.outcome)] = one.paired.difference
     return dict(islice(by_centre.items(), MOST_DRAWN))

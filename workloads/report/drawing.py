@@ -41,6 +41,7 @@ STYLE: dict[str, Any] = {
     "ytick.labelcolor": MUTED,
     "lines.linewidth": 1.5,
     "legend.frameon": False,
+    "legend.handletextpad": 0.1,
     "svg.fonttype": "none",  # real text, which the browser draws in any script
     "svg.hashsalt": "cxr",
 }
@@ -77,9 +78,7 @@ def finished(figure: Figure) -> Drawing:
 def to_svg(figure: Figure) -> str:
     """An element for an HTML page."""
     buffer = StringIO()
-    figure.savefig(
-        buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
+    figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return "<svg" + buffer.getvalue().partition("<svg")[2]
 
 
@@ -87,17 +86,13 @@ def to_png(figure: Figure, dpi: float = 130) -> bytes:
     for text in figure.findobj(Text):
         text.set_text(_spelt_out(text.get_text()))
     buffer = BytesIO()
-    figure.savefig(
-        buffer, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs={"compress_level": 2}
-    )
+    figure.savefig(buffer, format="png", dpi=dpi, metadata={"Software": None}, pil_kwargs={"compress_level": 2})
     return buffer.getvalue()
 
 
 def _spelt_out(text: str) -> str:
     """A letter that no installed font has goes by its Unicode name, which for Hangul is its sound."""
-    return "".join(
-        letter if letter.isascii() or ord(letter) in _drawable() else _name(letter) for letter in text
-    )
+    return "".join(letter if letter.isascii() or ord(letter) in _drawable() else _name(letter) for letter in text)
 
 
 def _name(letter: str) -> str:

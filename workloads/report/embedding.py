@@ -43,13 +43,10 @@ def embedding_chart(sample: Sample) -> Figure | None:
 
 
 def _tsne(features: np.ndarray) -> np.ndarray:
-    # OpenMP's threads spin, which on a busy machine costs many times what they save.
-    with threadpool_limits(1):
+    with threadpool_limits(1):  # the layout would depend on the number of threads
         reduced = PCA(min(COMPONENTS, *features.shape), random_state=0).fit_transform(features)
         start = "pca" if reduced.shape[1] > 1 else "random"
-        tsne = TSNE(
-            perplexity=min(30, len(features) / 4), max_iter=500, angle=0.7, init=start, random_state=0
-        )
+        tsne = TSNE(perplexity=min(30, len(features) / 4), max_iter=500, angle=0.7, init=start, random_state=0)
         return tsne.fit_transform(reduced)
 
 

@@ -60,9 +60,7 @@ class Partition:
     shares: dict[str, dict[str, float]]  # by attribute and group
 
 
-def render_report(
-    cohort: Cohort, evaluation: Evaluation, histories: Sequence[History], facts: Facts
-) -> Report:
+def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[History], facts: Facts) -> Report:
     """`histories` are the stages in order, and none for a model that was trained on another cohort."""
     samples = {name: evaluation.sample.at(name) for name in evaluation.centres}
     largest = sorted(samples, key=lambda name: -len(samples[name].cases))[:MOST_DRAWN]
@@ -71,9 +69,7 @@ def render_report(
     with styled():
         figures = _figures(evaluation, drawn, histories)
         for name, sample in samples.items():
-            shown = {
-                kind: [strip(cohort, [sample], s) for s in some] for kind, some in galleries(sample).items()
-            }
+            shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in galleries(sample).items()}
             title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
             files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
             if name in drawn:
@@ -94,9 +90,7 @@ def render_report(
     return Report({PAGE: page} | {f"figures/{name}.png": one.png for name, one in figures.items()}, files)
 
 
-def _figures(
-    evaluation: Evaluation, samples: Mapping[str, Sample], histories: Sequence[History]
-) -> dict[str, Drawing]:
+def _figures(evaluation: Evaluation, samples: Mapping[str, Sample], histories: Sequence[History]) -> dict[str, Drawing]:
     centres = {name: evaluation.centres[name] for name in samples}
     outcomes = _drawn_outcomes(evaluation.sample)
     figures = {"embedding": embedding_chart(evaluation.sample)}

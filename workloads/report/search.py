@@ -1,0 +1,77 @@
+"""The page of a search."""
+
+from collections.abc import Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from workloads.cohort.store import Cohort
+from workloads.report.drawing import COLOURS, INK, MUTED, label, styled, to_svg
+from workloads.report.page import MOST_DRAWN, render
+from workloads.search.outcome import FEWEST_TO_JUDGE, Outcome
+from workloads.search.space import CLASS_WEIGHT, POSITIVE_WEIGHT
+from workloads.search.trial import Trial, public_values, ranked
+
+
+def render_search(study: str, outcome: Outcome, cohort: Cohort) -> bytes:
+    weights = {}
+    with styled():
+        curves = to_svg(_curves(outcome))
+        for kind, prefix in ("Class weight", CLASS_WEIGHT), ("Positive weight", POSITIVE_WEIGHT):
+            if findings := [finding for finding in cohort.findings if prefix + finding in outcome.dimensions]:
+                weights[kind] = to_svg(
+                    _weights(outcome.trials, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
+                )
+    return render(
+        "search.html.j2",
+        study=study,
+        cohort=cohort,
+        outcome=outcome,
+        ranked=ranked(outcome.trials),
+        values=public_values,
+        fewest=FEWEST_TO_JUDGE,
+        curves=curves,
+        weights=weights,
+    )
+
+
+def _curves(outcome: Outcome) -> Figure:
+    figure = Figure((9, 3.2), layout="constrained")
+    axes = figure.subplots()
+    named = {outcome.best.number: ("best", COLOURS[0]), 0: ("the study's own", INK)}
+    for trial in outcome.trials:
+        name, colour = named.get(trial.number, (None, MUTED))
+        style = {"zorder": 3} if name else {"alpha": 0.45, "linewidth": 1}
+        axes.plot(
+            range(1, len(trial.scores) + 1), trial.scores, color=colour, label=name, marker="o", markersize=3, **style
+        )
+    axes.set(xlabel="Whole-image epoch", title=f"Validation {outcome.objective}")
+    axes.locator_params("x", integer=True)
+    axes.grid()
+    axes.legend()
+    return figure
+
+
+def _weights(trials: Sequence[Trial], prefix: str, findings: Sequence[str], centres: Sequence[str]) -> Figure:
+    columns = min(len(findings), 5)
+    rows = -(-len(findings) // columns)
+    figure = Figure((9, 2.3 * rows + 0.4), layout="constrained")
+    for position, finding in enumerate(findings, 1):
+        axes = figure.add_subplot(rows, columns, position)
+        for centre, colour in zip(centres, COLOURS, strict=False):
+            shown = [trial for trial in trials if finding in trial.first_auc.get(centre, {})]
+            weights = [float(trial.values[prefix + finding]) for trial in shown]
+            axes.scatter(
+                weights, [trial.first_auc[centre][finding] for trial in shown], 14, colour, label=label(centre)
+            )
+        if axes.dataLim.x0 > 0 and any(trial.first_auc for trial in trials):
+            axes.set_xscale("log")
+            axes.xaxis.set(
+                major_locator=LogLocator(2, numticks=5),
+                major_formatter=StrMethodFormatter("{x:g}"),
+                minor_formatter=NullFormatter(),
+            )
+        axes.set(title=label(finding), ylabel="AUC" if position % columns == 1 or columns == 1 else "")
+        axes.grid()
+    figure.legend(figure.axes[0].collections, map(label, centres), loc="outside lower center", ncols=len(centres))
+    return figure
