@@ -1,11 +1,13 @@
 """The model folder: whole in itself, and read without unpickling anything. Nothing here imports PyTorch."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from workloads.errors import InputError
 from workloads.evaluation.operating import OperatingPoints
+from workloads.fingerprint import fingerprint
 from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
@@ -14,6 +16,7 @@ DESCRIPTION = "model.json"  # written last, so it marks the folder as whole
 WEIGHTS = "weights.safetensors"
 SEEN = "seen.txt"
 CARD = "README.md"
+FILES = (WEIGHTS, SEEN, CARD, DESCRIPTION)
 
 PREPROCESSING = {
     "polarity": "bone bright",
@@ -38,6 +41,11 @@ class SavedModel:
     def weights(self) -> Location:
         return self.folder / WEIGHTS
 
+    def fingerprint(self) -> str:
+        """Changes with anything that could change a prediction, and not with where the folder is."""
+        weights = hashlib.sha256(self.weights.read_bytes()).hexdigest()
+        return fingerprint(weights, self.network.model_dump(exclude={"weights"}), self.operating_points.to_json())
+
     def seen(self) -> set[str]:
         """The ids of the images that had a say in its weights or thresholds, on which it must not be judged."""
         return set((self.folder / SEEN).read_bytes().decode().split())
@@ -59,15 +67,17 @@ class SavedModel:
 
     @staticmethod
     def open(folder: Location) -> "SavedModel":
+        """A model folder, or the one inside a run's folder."""
+        if (folder / "model" / DESCRIPTION).exists():
+            folder /= "model"
         file = folder / DESCRIPTION
         try:
             saved: dict[str, Any] = file.read_json()
             if saved["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was saved by a newer cxr-curriculum. Upgrade to use it.")
-            network, points = (
-                ModelSettings(**saved["network"]),
-                OperatingPoints.parse(saved["operating_points"]),
-            )
+            if not (folder / WEIGHTS).exists():
+                raise InputError(f"{folder} has no {WEIGHTS}. Copy the whole model folder.")
+            network, points = ModelSettings(**saved["network"]), OperatingPoints.parse(saved["operating_points"])
             return SavedModel(folder, network, points, saved["cohort"], tuple(saved["centres"]))
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"{folder} has no {DESCRIPTION}. Give the `model` folder of a finished run.") from error

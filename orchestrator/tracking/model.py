@@ -1,0 +1,63 @@
+"""A model folder as an MLflow pyfunc model: the same files, and beside them the code that reads them."""
+
+import platform
+import shutil
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import yaml
+from mlflow.models import Model, ModelSignature
+from mlflow.pyfunc import add_to_model
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+import workloads
+from orchestrator.tracking.experiment import Entry
+from workloads.learning.model import FILES, SavedModel
+from workloads.prediction.table import REASON, columns
+from workloads.storage import Location
+
+ARTIFACT = "model"
+LOADER = "workloads.prediction.served"
+# All that the loader imports. This project is not among them, since its code travels with the model.
+REQUIREMENTS = (
+    *("imagecodecs", "mlflow", "numpy", "opencv-python-headless", "pandas", "pillow", "pyarrow"),
+    *("pydantic", "pydicom", "safetensors", "scipy", "timm", "torch", "torchvision"),
+)
+TYPES = {float: "double", bool: "boolean", int: "long"}
+
+
+def log_model(entry: Entry, model: Location) -> None:
+    """Log the model folder as `runs:/<id>/model`. A repeat overwrites the same files."""
+    # Not `save_model`, which would also upload any uv.lock and pyproject.toml of the working folder.
+    described = Model(ARTIFACT, entry.id, signature=_signature(SavedModel.open(model)))
+    add_to_model(described, LOADER, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
+    with TemporaryDirectory() as folder:
+        for name in FILES:
+            Path(folder, name).write_bytes((model / name).read_bytes())
+        # Compiled files hold this machine's paths.
+        code, compiled = Path(workloads.__file__).parent, shutil.ignore_patterns("__pycache__")
+        shutil.copytree(code, Path(folder, "code", code.name), ignore=compiled)
+        _write_environment(Path(folder))
+        described.save(str(Path(folder, "MLmodel")))
+        entry.client.log_artifacts(entry.id, folder, ARTIFACT)
+
+
+def _signature(model: SavedModel) -> ModelSignature:
+    results = [ColSpec(TYPES[kind], name, required=False) for name, kind in columns(model.findings).items()]
+    return ModelSignature(
+        Schema([ColSpec("binary", "image")]),
+        Schema([*results, ColSpec("string", REASON)]),
+        ParamSchema([ParamSpec("polarity", "string", "")]),
+    )
+
+
+def _write_environment(folder: Path) -> None:
+    # A local version, such as torch's +cpu, is on no package index.
+    pinned = [f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS]
+    python = platform.python_version()
+    virtualenv = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
+    conda = {"name": "cxr", "channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": pinned}]}
+    (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in pinned))
+    (folder / "python_env.yaml").write_text(yaml.safe_dump(virtualenv))
+    (folder / "conda.yaml").write_text(yaml.safe_dump(conda))

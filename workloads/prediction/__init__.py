@@ -1,0 +1,23 @@
+"""A trained model put to use.
+
+from workloads.prediction import load_model
+
+model = load_model("model")
+print(model.predict("chest.dcm").probabilities)
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from workloads.learning.model import SavedModel
+from workloads.storage import Location
+
+if TYPE_CHECKING:
+    from workloads.prediction.predictor import Predictor
+
+
+def load_model(folder: str | Path, device: str | None = None) -> "Predictor":
+    """The model in a model's or a run's folder, by default on a GPU if there is one."""
+    from workloads.prediction.predictor import Predictor  # PyTorch, which a process that only decodes must not wait for
+
+    return Predictor(SavedModel.open(Location.of(folder)), device)

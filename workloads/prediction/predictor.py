@@ -1,0 +1,68 @@
+"""A saved model, ready to score. Every way of predicting ends here, and so travels as the run's evaluation did."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+
+from workloads.cohort.radiograph import Polarity, read_radiograph, resize
+from workloads.errors import InputError
+from workloads.evaluation.localisation import peak
+from workloads.evaluation.settings import ABNORMAL
+from workloads.learning.model import SavedModel
+from workloads.learning.network import Network
+from workloads.learning.scoring import look
+from workloads.prediction.table import Prediction
+from workloads.storage import Location
+
+
+class Predictor:
+    """Threads may share one."""
+
+    def __init__(self, model: SavedModel, device: str | None = None) -> None:
+        self.model = model
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.network = _load(model).to(self.device)
+        # `look` turns TF32 off and on again for the whole process, so on a GPU two must not overlap.
+        self._turn = threading.Lock() if self.device.type == "cuda" else nullcontext()
+
+    def predict(self, image: str | Path | bytes, polarity: Polarity | None = None) -> Prediction:
+        """Score a file, or its bytes. Raises `Rejected`, with the reason, if it is no frontal chest radiograph."""
+        data = image if isinstance(image, bytes) else Location.of(image).read_bytes()
+        pixels = read_radiograph(data, polarity).pixels
+        return self.predict_squares([resize(pixels, self.model.network.image_size)], [pixels.shape])[0]
+
+    def predict_squares(self, squares: Sequence[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> list[Prediction]:
+        """Score resized images in one pass. `shapes` are the originals' rows and columns."""
+        with self._turn:
+            output = look(self.network, torch.from_numpy(np.stack(squares)).to(self.device))
+            logits, maps = output.logits.cpu().numpy(), output.maps.cpu().numpy()
+        if not np.isfinite(logits).all():  # NaN would reach no threshold, and so pass for a negative
+            raise InputError(f"{self.model.weights} gives scores that are not numbers. Copy the model folder again.")
+        return [self._prediction(*each) for each in zip(logits, maps, shapes, strict=True)]
+
+    def _prediction(self, logits: np.ndarray, maps: np.ndarray, shape: tuple[int, ...]) -> Prediction:
+        points, outcomes = self.model.operating_points, (*self.model.findings, ABNORMAL)
+        probabilities = np.append(points.probabilities(logits), points.abnormal_probability(logits))
+        positive = probabilities >= [*points.thresholds, points.abnormal.threshold]
+        rows, columns = shape
+        peaks = [(int(x * columns), int(y * rows)) for x, y in map(peak, maps)]
+        return Prediction(
+            dict(zip(outcomes, probabilities.tolist(), strict=True)),
+            dict(zip(outcomes, positive.tolist(), strict=True)),
+            dict(zip(self.model.findings, peaks, strict=True)),
+            dict(zip(self.model.findings, maps, strict=True)),
+        )
+
+
+def _load(model: SavedModel) -> Network:
+    network = Network(model.network, len(model.findings))
+    try:
+        network.load(model.weights)
+    except (SafetensorError, RuntimeError) as error:
+        raise InputError(f"{model.weights} is damaged, or another model's. Copy the model folder again.") from error
+    return network.eval()
