@@ -1,5 +1,6 @@
 """What the driver hands to Ray Train's workers. It imports no PyTorch, so that only they pay for that."""
 
+import sys
 from dataclasses import dataclass
 
 from workloads.learning.recipe import ModelSettings
@@ -31,6 +32,11 @@ class Job:
         return scored and all(stage.weights.exists() for stage in self.stages)
 
     @property
+    def most_workers(self) -> int:
+        """Each needs an image of every batch."""
+        return min((stage.schedule.batch_size for stage in self.stages), default=sys.maxsize)
+
+    @property
     def folder(self) -> Location:
         """Where the last output goes, and progress is posted."""
         return self.scoring.scores.parent if self.scoring else self.stages[-1].folder
@@ -38,3 +44,8 @@ class Job:
     @property
     def progress(self) -> Location:
         return self.folder / "progress.json"
+
+    @property
+    def stop(self) -> Location:
+        """While this file exists, the workers save a checkpoint and end."""
+        return self.folder / "stop"

@@ -1,14 +1,12 @@
 """From a run's scores to all that it leaves in the storage: model, predictions, report and results."""
 
 import logging
-from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
-from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
 from workloads.evaluation.evaluate import Evaluation, evaluate
 from workloads.evaluation.operating import OperatingPoints, fit_operating_points
@@ -27,16 +25,23 @@ def judge_training(run: Run, study: Study, cohort: Cohort, stage: Stage) -> Resu
     scores, validation = Scores.load(run.storage / run.scores), stage.cases(cohort, "validation")
     logits = scores.of([case.image_id for case in validation]).logits
     points = fit_operating_points(cohort.findings, validation, logits, study.evaluation)
-    evaluation = judge(run, study, cohort, cohort.cases, scores, points)
+    evaluation = _judge(run, study, cohort, scores, points)
     model = SavedModel(run.model, study.model, points, cohort.fingerprint, stage.centres)
     seen = (case.image_id for case in (*stage.cases(cohort, "train"), *validation))
     model.save(stage.weights, seen, model_card(cohort, evaluation, _facts(run)))
-    return conclude(run, evaluation)
+    return _conclude(run, evaluation)
 
 
-def judge(
-    run: Run, study: Study, cohort: Cohort, cases: Sequence[Case], scores: Scores, points: OperatingPoints
-) -> Evaluation:
+def judge_model(run: Run, study: Study, cohort: Cohort, model: SavedModel) -> Results:
+    """A model from elsewhere, with its calibration and thresholds as they are."""
+    evaluation = _judge(run, study, cohort, Scores.load(run.storage / run.scores), model.operating_points)
+    for file in model.folder.files():
+        (run.model / file.path).write_bytes((model.folder / file.path).read_bytes())
+    return _conclude(run, evaluation)
+
+
+def _judge(run: Run, study: Study, cohort: Cohort, scores: Scores, points: OperatingPoints) -> Evaluation:
+    cases = run.cases(cohort)
     log.info("Evaluating each centre and writing the report.")
     evaluation = evaluate(cohort.findings, cases, scores, points, study.evaluation)
     table = pa.BufferOutputStream()
@@ -51,7 +56,7 @@ def judge(
     return evaluation
 
 
-def conclude(run: Run, evaluation: Evaluation) -> Results:
+def _conclude(run: Run, evaluation: Evaluation) -> Results:
     results = Results(evaluation.metrics, evaluation.study_metrics, evaluation.lines())
     run.finish(results)
     return results

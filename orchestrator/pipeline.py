@@ -1,18 +1,22 @@
 """The main job. Each step finds its output in the storage if it is there, so the same call also resumes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from orchestrator.ingest import ingest
-from orchestrator.job import Job, Scoring
-from orchestrator.judge import judge_training
+from orchestrator.job import Job
+from orchestrator.judge import judge_model, judge_training
 from orchestrator.lease import lease
-from orchestrator.planning import describe_run, stages_of
+from orchestrator.planning import plan_evaluation, plan_training
 from orchestrator.resources import cluster_nodes, plan_workers
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
-from orchestrator.train import run_job
+from orchestrator.tracking.record import RunRecord
+from orchestrator.train import run_job_with_bars
+from workloads.cohort.store import Cohort
+from workloads.learning.model import SavedModel
 
 
 @dataclass(frozen=True)
@@ -24,21 +28,28 @@ class Finished:
 
 
 def run_study(study: Study, title: str | None = None) -> Finished:
+    """Ingest, train on patches and then on whole images, score, judge each centre, and record."""
     uri = tracking_uri(study.tracking.uri, study.storage)
     cohort = ingest(study).cohort
-    stages = stages_of(study, cohort)
-    last = stages[-1]
-    scoring = Scoring(
-        study.model, len(cohort.findings), last.weights, ("validation", "test"), last.folder / "scores.npz"
-    )
-    job = Job(study.name, cohort.location, tuple(stages), scoring)
-    run = describe_run(study, cohort, job, title)
+    job, run = plan_training(study, cohort, title)
+    return _carry_out(study, cohort, job, run, uri, lambda: judge_training(run, study, cohort, job.stages[-1]))
+
+
+def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
+    """The same without the training."""
+    uri = tracking_uri(study.tracking.uri, study.storage)
+    study = study.model_copy(update={"model": model.network})
+    cohort = ingest(study).cohort
+    job, run = plan_evaluation(study, cohort, model, all_images)
+    return _carry_out(study, cohort, job, run, uri, lambda: judge_model(run, study, cohort, model))
+
+
+def _carry_out(study: Study, cohort: Cohort, job: Job, run: Run, uri: str, judge: Callable[[], Results]) -> Finished:
     with lease(run.folder, "this run"):
         run = run.begin()
-        mlflow = Follower(uri, run, cohort)
+        mlflow = Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
         if (results := run.results()) is None:
             with mlflow.following():
-                batch_size = min(stage.schedule.batch_size for stage in stages)
-                run_job(job, lambda: plan_workers(study.train.workers, cluster_nodes(), batch_size))
-                results = judge_training(run, study, cohort, last)
-        return Finished(run, results, mlflow.finish(results), uri)
+                run_job_with_bars(job, lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers))
+                results = judge()
+        return Finished(run, results, mlflow.finish(), uri)

@@ -3,16 +3,21 @@
 import json
 import platform
 from collections.abc import Iterator
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from orchestrator.job import Job
-from orchestrator.pretrained import pretrained_weights
+from orchestrator.job import Job, Scoring
+from orchestrator.pretrained import keep_weights, pretrained_weights
 from orchestrator.runs import Run, within
 from orchestrator.study import Study
+from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
+from workloads.errors import InputError
 from workloads.fingerprint import fingerprint
+from workloads.learning.model import SavedModel
 from workloads.learning.stage import Stage, plan_stages
+from workloads.storage import Location
 
 PACKAGES = ("cxr-curriculum", "torch", "timm", "ray", "mlflow", "pydicom", "imagecodecs", "numpy")
 
@@ -23,20 +28,53 @@ def stages_of(study: Study, cohort: Cohort) -> list[Stage]:
     return plan_stages(cohort, study.model, study.train, study.loss, seed=study.seed, pretrained=pretrained, root=root)
 
 
-def describe_run(study: Study, cohort: Cohort, job: Job, title: str | None) -> Run:
+def plan_training(study: Study, cohort: Cohort, title: str | None) -> tuple[Job, Run]:
+    stages = tuple(stages_of(study, cohort))
+    last = stages[-1]
+    scores = last.folder / "scores.npz"
+    scoring = Scoring(study.model, len(cohort.findings), last.weights, ("validation", "test"), scores)
+    job = Job(study.name, cohort.location, stages, scoring)
+    run = _describe(study, cohort, job, scores, public_settings(study))
+    kind = study.recipe if study.train.curriculum else f"{study.recipe}-baseline"
+    return job, replace(run, title=title or f"{kind}-{run.title}")
+
+
+def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> tuple[Job, Run]:
+    """Refuses a model that learnt from any patient whom it would be tested on."""
+    splits = SPLITS if all_images else ("test",)
+    seen = model.seen()
+    known = {case.patient for case in cohort.cases if case.image_id in seen}
+    if leaked := known & {case.patient for case in cohort.cases if case.split in splits}:
+        raise InputError(
+            f"The model trained or validated on {len(leaked)} of the patients that it would be tested on. "
+            "Leave their centre out of the study, or keep them out of the test split and do not use --all-images."
+        )
+    # Workers on other nodes can read the storage, but perhaps not the model's folder.
+    weights = keep_weights(model.weights.read_bytes(), study.storage)
+    network = model.network.model_dump(exclude={"weights"})
+    scores = study.storage / "scores" / fingerprint(weights.name, network, cohort.fingerprint, splits) / "scores.npz"
+    job = Job(study.name, cohort.location, (), Scoring(model.network, len(model.findings), weights, splits, scores))
+    settings = dict(_flat(network, "model.")) | {
+        "model.cohort": model.cohort,
+        "model.operating_points": fingerprint(model.operating_points.to_json()),
+    }
+    run = _describe(study, cohort, job, scores, settings)
+    return job, replace(run, title=f"evaluate-{run.title}", trained_on=model.centres, all_tested=all_images)
+
+
+def _describe(study: Study, cohort: Cohort, job: Job, scores: Location, settings: dict[str, str]) -> Run:
     """A run is one set of scores, judged in one way, for one study."""
-    assert job.scoring
-    scores = within(study.storage, job.scoring.scores)
-    key = fingerprint(study.name, scores, study.evaluation.model_dump())
+    judged_by = study.evaluation.model_dump(), settings.get("model.operating_points")
+    key = fingerprint(study.name, within(study.storage, scores), judged_by)
     return Run(
         folder=study.storage / "runs" / key,
         study=study.name,
-        title=title or f"{study.recipe}{'' if study.train.curriculum else '-baseline'}-{key[:6]}",
+        title=key[:6],
         cohort=within(study.storage, cohort.location),
         stages=tuple(within(study.storage, stage.folder) for stage in job.stages),
-        scores=scores,
+        scores=within(study.storage, scores),
         trained_on=study.training_centres,
-        settings=public_settings(study) | {"cohort": cohort.fingerprint} | versions(),
+        settings=settings | {"cohort": cohort.fingerprint} | versions(),
     )
 
 

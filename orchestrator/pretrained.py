@@ -19,14 +19,14 @@ def pretrained_weights(model: ModelSettings, storage: Location) -> Location | No
     if model.weights == "none":
         return None
     if model.weights != "imagenet":
-        return _keep(_read(Location(model.weights)), storage)
+        return keep_weights(_read(Location(model.weights)), storage)
     pointer = storage / "weights" / f"{model.backbone.replace('/', '_')}.json"
     if not pointer.exists() or not (pointer.parent / pointer.read_json()).exists():
-        pointer.write_json(_keep(_download(model.backbone), storage).name)
+        pointer.write_json(keep_weights(_download(model.backbone), storage).name)
     return pointer.parent / pointer.read_json()
 
 
-def _keep(data: bytes, storage: Location) -> Location:
+def keep_weights(data: bytes, storage: Location) -> Location:
     copy = storage / "weights" / hashlib.sha256(data).hexdigest()[:16]
     if not copy.exists():
         copy.write_bytes(data)

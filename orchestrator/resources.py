@@ -1,7 +1,7 @@
 """How many workers a job gets, and what each one holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from workloads.errors import InputError
@@ -44,3 +44,13 @@ def plan_workers(wanted: int | Literal["auto"], nodes: Sequence[Node], batch_siz
             return workers
     have = f"{gpus} GPUs and " * (gpus > 0) + f"{sum(node.cpus for node in nodes)} cores"
     raise InputError(f"train.workers: {count} workers do not fit in {have}. Ask for fewer, or add nodes.")
+
+
+def plan_trials(
+    wanted: int | Literal["auto"], nodes: Sequence[Node], batch_size: int, trials: int
+) -> tuple[Workers, int]:
+    """Each trial's workers, and how many trials run at once. Trials side by side beat DDP, so `auto` is one worker."""
+    count = 1 if wanted == "auto" else wanted
+    one = plan_workers(count, nodes, batch_size)  # refuses a trial that could never start
+    concurrent = min(trials, replace(one, cpus=1).room(nodes) // count)
+    return replace(plan_workers(count * concurrent, nodes, count * concurrent), count=count), concurrent

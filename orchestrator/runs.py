@@ -1,9 +1,12 @@
 """A run's folder in the storage. Everything lands here first, and MLflow is filled from it."""
 
 import uuid
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from workloads.cohort.case import Case
+from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.evaluation.history import History
 from workloads.storage import Location
@@ -31,6 +34,7 @@ class Run:
     scores: str
     trained_on: tuple[str, ...]
     settings: dict[str, str]
+    all_tested: bool = False  # every image counts as a test image, whatever its split
     token: str = ""  # ties the folder to its MLflow run, even if a kill came before the run's id could be noted
 
     @staticmethod
@@ -71,6 +75,14 @@ class Run:
     @property
     def mlflow_id_file(self) -> Location:
         return self.folder / "mlflow.json"
+
+    def recorded_at(self) -> str | None:
+        """The tracking server that holds this run. None for the storage's own database, wherever that is now."""
+        uri = self.mlflow_id_file.read_json()["tracking_uri"] if self.mlflow_id_file.exists() else None
+        return None if (self.storage / "mlflow" / "mlflow.db").exists() and str(uri).startswith("sqlite") else uri
+
+    def cases(self, cohort: Cohort) -> Sequence[Case]:
+        return [replace(case, split="test") for case in cohort.cases] if self.all_tested else cohort.cases
 
     def histories(self) -> list[History]:
         files = (self.storage / stage / "history.json" for stage in self.stages)

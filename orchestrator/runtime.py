@@ -28,6 +28,8 @@ ON_ANY_CLUSTER = {
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # how long a restart waits for workers that are gone
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C and return as if the search were done
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
 EMBEDDED = {

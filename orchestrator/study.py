@@ -13,6 +13,7 @@ from workloads.cohort.split import SplitSettings
 from workloads.errors import InputError, suggestion
 from workloads.evaluation.settings import EvaluationSettings
 from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings
+from workloads.search.settings import TuneSettings
 from workloads.settings import Place, Settings
 from workloads.storage import Location
 
@@ -42,6 +43,7 @@ class Study(Settings):
     train: TrainSettings
     loss: LossSettings
     evaluation: EvaluationSettings = EvaluationSettings()
+    tune: TuneSettings = TuneSettings()
 
     @field_validator("findings")
     @classmethod
@@ -59,6 +61,8 @@ class Study(Settings):
         _require_known("loss.class_weights", self.loss.class_weights, self.findings)
         if self.loss.positive_weights != "auto":
             _require_known("loss.positive_weights", self.loss.positive_weights, self.findings)
+        if finding := self.tune.finding:
+            _require_known("tune.finding", [finding], self.findings)
         self.evaluation.check(self.findings)
         return self
 
@@ -68,17 +72,21 @@ class Study(Settings):
 
 
 def load_study(file: Path, overrides: Sequence[str] | None = None) -> Study:
+    return parse_study(load_tree(file, overrides), f"{file} with its overrides" if overrides else str(file))
+
+
+def load_tree(file: Path, overrides: Sequence[str] | None = None) -> Tree:
+    """What the user wrote, before a recipe fills in the rest."""
     defaults = {"name": file.stem, "storage": Location.of("runs", file.absolute().parent)}
-    tree = with_overrides(read_tree(file), overrides or ())
-    return parse_study(defaults | tree, f"{file} with its overrides" if overrides else str(file))
+    written = with_overrides(read_tree(file), overrides or ())
+    return defaults | {key: value for key, value in written.items() if value is not None}
 
 
 def parse_study(tree: Tree, source: str) -> Study:
     """Type `tree`, over the defaults of the recipe that it names."""
-    given = {key: value for key, value in tree.items() if value is not None}
-    recipe = RECIPES.get(str(given.get("recipe")), RECIPES["default"])
+    recipe = RECIPES.get(str(tree.get("recipe")), RECIPES["default"])
     try:
-        return Study.model_validate(merged(recipe, given))
+        return Study.model_validate(merged(recipe, tree))
     except ValidationError as error:
         faults = dict.fromkeys(_describe(fault) for fault in error.errors()[:20])
         raise InputError(f"{source}:\n  " + "\n  ".join(faults)) from error

@@ -114,3 +114,15 @@ def _mend(problem: str) -> str:
     if "twice" in problem:
         return "Keep one."
     return "Check the indentation, and quote text that holds a colon or a bracket."
+
+
+def split_list(text: str) -> list[str]:
+    """The values in `a,[b,c],d`, as they were written."""
+    values, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[{") - (letter in "]}")
+        if letter == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += letter
+    return [value.strip() for value in values if value.strip()]

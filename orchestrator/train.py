@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 
 from orchestrator import runtime
-from orchestrator.console import Advance, progress
+from orchestrator.console import progress
 from orchestrator.job import Job
 from orchestrator.lease import lease
 from orchestrator.resources import Workers
@@ -22,11 +22,12 @@ from workloads.errors import CxrError
 log = logging.getLogger(__name__)
 
 RESTARTS = 3
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.3
+GRACE_SECONDS = 20  # within the 30 that Kubernetes and Slurm allow after SIGTERM
 
 
-def run_job(job: Job, workers: Callable[[], Workers]) -> None:
-    """Finish whatever of the job is still to do. Ray starts, and `workers` is asked, only if there is any."""
+def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], None]) -> None:
+    """Finish whatever of the job is still to do, calling `watch` now and then. If nothing is, Ray does not start."""
     with lease(job.folder, "this run"), ExitStack() as shared:
         # Other runs may need the same patch stage, and can go on as soon as it is there.
         borrowed = [stage for stage in job.stages if stage.folder != job.folder]
@@ -35,22 +36,32 @@ def run_job(job: Job, workers: Callable[[], Workers]) -> None:
         if job.is_done:
             return
         runtime.connect()
+        job.stop.delete()
         job.progress.delete()
         fitting = _in_background(_fit, job, workers())
-        with progress() as advance:
+        try:
             while not fitting.done():
                 if all(stage.weights.exists() for stage in borrowed):
                     shared.close()
                 wait([fitting], POLL_SECONDS)
-                _show(job, advance)
+                watch()
+        except KeyboardInterrupt:
+            log.warning("Saving a checkpoint. The same command resumes from it.")
+            job.stop.write_bytes(b"")
+            wait([fitting], GRACE_SECONDS)
+            raise
         job.progress.delete()
         fitting.result()
 
 
-def _show(job: Job, advance: Advance) -> None:
-    with suppress(FileNotFoundError):
-        for task, (done, total, note) in job.progress.read_json().items():
-            advance(task, done, total, note)
+def run_job_with_bars(job: Job, workers: Callable[[], Workers]) -> None:
+    def show() -> None:
+        with suppress(FileNotFoundError):
+            for task, (done, total, note) in job.progress.read_json().items():
+                advance(task, done, total, note)
+
+    with progress() as advance:
+        run_job(job, workers, show)
 
 
 def _fit(job: Job, workers: Workers) -> None:

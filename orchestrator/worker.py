@@ -16,7 +16,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from orchestrator.job import Job, Scoring
 from orchestrator.resources import Workers
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError, Diverged, InputError
+from workloads.errors import CxrError, Diverged, InputError, Stopped
 
 if TYPE_CHECKING:
     from workloads.learning.loop import Progress
@@ -38,17 +38,17 @@ class SharedDevices(BackendConfig):
 
 def work(config: dict[str, Any]) -> CxrError | None:
     """Do the job. An error that a restart would only repeat is returned, since Ray retries whatever is raised."""
-    from workloads.learning.loop import Listener, train_stage
+    from workloads.learning.loop import train_stage
 
     job: Job = config["job"]
     with _team(config["workers"], config["meeting_folder"]) as team:
         cohort, board = Cohort.open(job.cohort), _Board(job, team)
         try:
             for stage in job.stages:
-                train_stage(stage, cohort, team, Listener(progress=partial(board.post_training, stage.name)))
+                train_stage(stage, cohort, team, partial(board.check_in, stage.name))
             if job.scoring:
                 _score(job.scoring, cohort, team, board)
-        except (Diverged, InputError) as error:
+        except (Diverged, InputError, Stopped) as error:
             return error
     return None
 
@@ -99,19 +99,22 @@ def _meeting_point(folder: str | None) -> str:
 
 
 class _Board:
-    """The leader's progress, posted in the storage for the driver to show."""
+    """The leader's link to the driver, through the storage: progress goes one way, and a request to stop the other."""
 
     def __init__(self, job: Job, team: "Team") -> None:
-        self._file = job.progress if team.leads else None
+        self._job, self._leads = job, team.leads
         self._tasks: dict[str, tuple[int, int, str]] = {}
         self._posted = 0.0
 
-    def post(self, task: str, done: int, total: int, note: str) -> None:
+    def post(self, task: str, done: int, total: int, note: str) -> bool:
+        """Whether it was time to post."""
         self._tasks[task] = done, total, note
-        if self._file and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
-            self._file.write_json(self._tasks)
+        if due := self._leads and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
+            self._job.progress.write_json(self._tasks)
             self._posted = time.monotonic()
+        return due
 
-    def post_training(self, stage: str, at: "Progress") -> None:
+    def check_in(self, stage: str, at: "Progress") -> bool:
         note = f"loss {at.loss:.3f}, {at.images_per_second:.0f} images/s, data wait {at.data_wait:.1%}"
-        self.post({"patch": "Patches", "whole": "Whole images"}[stage], at.step, at.steps, note)
+        task = {"patch": "Patches", "whole": "Whole images"}[stage]
+        return self.post(task, at.step, at.steps, note) and self._job.stop.exists()

@@ -20,6 +20,10 @@ class Diverged(CxrError):
     """The loss stopped being a number. The same settings would do it again, so it is never retried."""
 
 
+class Stopped(CxrError):
+    """Training was asked to stop, and did so at a checkpoint."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or lists them all when none is near."""
     by_folded = {name.casefold(): name for name in known}

@@ -1,10 +1,10 @@
 """A finished run, for a program or for a person at a terminal."""
 
 import shlex
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
 from orchestrator.cli.options import emit
 from orchestrator.console import stdout
@@ -15,17 +15,17 @@ from workloads.report.card import with_bounds
 from workloads.storage import Location
 
 
-def emit_run(finished: Finished, as_json: bool, model: Location | None = None) -> None:
+def emit_run(finished: Finished, as_json: bool) -> None:
     run = finished.run
     places = {
-        "model": model or run.model,
+        "model": run.model,
         "predictions": run.predictions,
         "report": run.report,
         "folder": run.folder,
     }
     result = {"run_id": finished.run_id, "tracking_uri": without_password(finished.tracking_uri), **places}
     result |= {"metrics": finished.results.centres, "verdict": finished.results.verdict}
-    emit(result, as_json, partial(_show, finished, places))
+    emit(result, as_json, lambda: _show(finished))
 
 
 def how_to_open(uri: str, storage: Location) -> str:
@@ -34,18 +34,23 @@ def how_to_open(uri: str, storage: Location) -> str:
     return f"cxr ui {shlex.quote(str(storage if uri == embedded_uri(storage) else database_file(uri)))}"
 
 
-def _show(finished: Finished, places: dict[str, Location]) -> None:
+def show_ending(verdict: Sequence[str], places: Mapping[str, object]) -> None:
+    stdout.print("", *verdict, "", sep="\n")
+    for name, place in places.items():
+        stdout.print(f"{name:<12}{place}", soft_wrap=True)
+
+
+def _show(finished: Finished) -> None:
+    run = finished.run
     for centre, metrics in finished.results.centres.items():
         stdout.print("", _table(centre, metrics))
-    stdout.print("", *finished.results.verdict, "", sep="\n")
-    lines = {name: places[name] for name in ("report", "model", "predictions")}
-    for name, value in (*lines.items(), ("MLflow", how_to_open(finished.tracking_uri, finished.run.storage))):
-        stdout.print(f"{name:<12}{value}", soft_wrap=True)
+    places = {"report": run.report, "model": run.model, "predictions": run.predictions}
+    show_ending(finished.results.verdict, places | {"MLflow": how_to_open(finished.tracking_uri, run.storage)})
 
 
 def _table(centre: str, metrics: Metrics) -> Table:
-    headings = centre, "positives", "AUC (95% interval)", "sensitivity", "specificity"
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    headings = Column(centre, overflow="fold"), "positives", "AUC (95%)", "sensitivity", "specificity"
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in (key.removeprefix("positives/") for key in metrics if key.startswith("positives/")):
         rates = (metrics[f"{rate}/{name}"] for rate in ("sensitivity", "specificity"))
         counted = f"{metrics[f'positives/{name}']} of {metrics['images']}"

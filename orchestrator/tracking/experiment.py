@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ class Entry:
             ],
             tags=[RunTag(key, value[:5000]) for key, value in tags.items()],
         )
+
+    def note(self, sentences: Iterable[str]) -> None:
+        """The run's description. That is Markdown, in which an indented block shows users' names as plain text."""
+        lines = (line for each in sentences for line in textwrap.wrap(each, 110, subsequent_indent="  "))
+        self.describe(tags={"mlflow.note.content": "\n".join(f"    {line}" for line in lines)})
 
     def log_steps(self, steps: Iterable[tuple[int, float, Mapping[str, float]]]) -> None:
         """Each step's number, seconds into the run, and values. MLflow drops a repeat only if its time is the same."""

@@ -6,18 +6,17 @@ Guarantee: a tracking server that is slow or down neither stalls nor fails train
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import Protocol
 
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from orchestrator.runs import Results, Run
 from orchestrator.tracking.address import without_password
-from orchestrator.tracking.record import Record
-from workloads.cohort.store import Cohort
 from workloads.errors import CxrError
+from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +25,24 @@ POLL_SECONDS = 3.0
 PATIENCE_SECONDS = 60.0  # for a server that is still down when all else is done
 
 
+class Record(Protocol):
+    """Something in the storage, as MLflow shows it."""
+
+    id: str
+
+    def update(self, finished: bool) -> None:
+        """Forward what is new. Once the job has `finished`, that is all of it, and the run is closed."""
+
+    def set_status(self, status: str) -> None: ...
+
+
 class Follower:
-    def __init__(self, uri: str, run: Run, cohort: Cohort) -> None:
-        self._uri, self._run, self._cohort = uri, run, cohort
+    def __init__(self, uri: str, open_record: Callable[[str], Record], folder: Location) -> None:
+        self._uri, self._open, self._folder = uri, open_record, folder
 
     @cached_property
     def _record(self) -> Record:
-        return Record(self._uri, self._run, self._cohort.centres, self._cohort.synthetic)
+        return self._open(self._uri)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -51,21 +61,20 @@ class Follower:
             thread.join()
             if status:
                 with suppress(*OUTAGES, CxrError):
-                    self._record.log_curves()
+                    self._record.update(finished=False)
                     self._record.set_status(status)
 
-    def finish(self, results: Results) -> str:
+    def finish(self) -> str:
         """Record whatever MLflow still lacks, and return the run's id."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
-                if not self._record.is_complete:
-                    self._record.log_results(results)
-                return self._record.parent.id
+                self._record.update(finished=True)
+                return self._record.id
             except OUTAGES as error:
                 if time.monotonic() > deadline:
                     raise CxrError(
-                        f"The run finished, and its results are in {self._run.folder}, but {self._fault(error)} "
+                        f"The job finished, and its results are in {self._folder}, but {self._fault(error)} "
                         "Once that is mended, the same command records them without training again."
                     ) from error
                 time.sleep(POLL_SECONDS)
@@ -74,7 +83,7 @@ class Follower:
         warned = False
         while True:
             try:
-                self._record.log_curves()
+                self._record.update(finished=False)
                 warned = False
             except (*OUTAGES, CxrError) as error:
                 if not warned:

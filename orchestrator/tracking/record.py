@@ -1,9 +1,9 @@
 """A run in MLflow: the training run itself, and a child for each centre with the same keys and file names."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from orchestrator.runs import Results, Run
+from orchestrator.tracking.address import without_password
 from orchestrator.tracking.experiment import Entry, Experiment
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.fingerprint import fingerprint
@@ -11,13 +11,13 @@ from workloads.fingerprint import fingerprint
 Steps = Iterator[tuple[int, float, dict[str, float]]]
 
 
-class Record:
+class RunRecord:
     def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str]) -> None:
         experiment = Experiment.open(uri, run.study)
         self._run, self._logged = run, 0
         self.parent = experiment.entry(run.token, run.title, tags={"cxr.folder": str(run.folder)})
         self.parent.describe(run.settings)
-        run.mlflow_id_file.write_json({"run_id": self.parent.id, "experiment_id": experiment.id})
+        run.mlflow_id_file.write_json({"run_id": self.parent.id, "tracking_uri": without_password(uri)})
         self._children: dict[str, Entry] = {}
         for centre in centres:
             tags = {"centre": centre, "synthetic": str(centre in synthetic).lower()}
@@ -25,14 +25,19 @@ class Record:
             self._children[centre].describe(
                 {"centre": centre, "run": run.title, "trained_here": str(centre in run.trained_on)}
             )
-        if not self.is_complete:
+        self.id, self._complete = self.parent.id, self.parent.run.info.status == "FINISHED"
+        if not self._complete:
             self.set_status("RUNNING")
 
-    @property
-    def is_complete(self) -> bool:
-        return self.parent.run.info.status == "FINISHED"
+    def update(self, finished: bool) -> None:
+        if not self._complete:
+            self._log_curves()
+            if finished and (results := self._run.results()):
+                self._log_results(results)
+                self.set_status("FINISHED")
+                self._complete = True
 
-    def log_curves(self) -> None:
+    def _log_curves(self) -> None:
         histories = self._run.histories()
         if (epochs := sum(len(history.epochs) for history in histories)) == self._logged:
             return
@@ -41,8 +46,7 @@ class Record:
             child.log_steps(list(_centre_curves(histories, centre))[self._logged :])
         self._logged = epochs
 
-    def log_results(self, results: Results) -> None:
-        self.log_curves()
+    def _log_results(self, results: Results) -> None:
         files = [entry.path for entry in self._run.folder.files() if "/." not in f"/{entry.path}"]
         for position, (centre, metrics) in enumerate(results.centres.items()):
             own = f"centres/{position}/"
@@ -61,11 +65,7 @@ class Record:
             self._run.folder,
             (f for f in files if f.startswith(("report.", "predictions.", "figures/", "model/"))),
         )
-        # The description is Markdown, in which an indented block shows a centre's name as plain text.
-        self.parent.describe(
-            tags={"mlflow.note.content": "\n".join(f"    {line}" for line in _wrapped(results.verdict))}
-        )
-        self.set_status("FINISHED")
+        self.parent.note(results.verdict)
 
     def set_status(self, status: str) -> None:
         for entry in (*self._children.values(), self.parent):
@@ -104,7 +104,3 @@ def _epochs(histories: Sequence[History]) -> Iterator[tuple[str, Epoch, float]]:
         for epoch in history.epochs:
             seconds += epoch.seconds + epoch.validation_seconds
             yield history.stage, epoch, seconds
-
-
-def _wrapped(sentences: Sequence[str]) -> list[str]:
-    return [line for sentence in sentences for line in textwrap.wrap(sentence, 110, subsequent_indent="  ")]

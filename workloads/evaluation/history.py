@@ -1,5 +1,6 @@
 """How a stage of training went, epoch by epoch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,11 @@ class Epoch:
     workers: int
     validation: dict[str, Validation]  # by centre
     score: float | None  # what the best epoch is chosen by; higher is better
+
+
+def best_of(epochs: Sequence[Epoch]) -> Epoch:
+    """The one whose weights are kept: the highest score, and of equals or without scores the latest."""
+    return max(epochs, key=lambda epoch: (epoch.score or 0, epoch.number))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -62,8 +63,10 @@ class Saver:
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
 
-    def save(self, state: State) -> None:
+    def save(self, state: State, validation_logits: np.ndarray | None = None) -> None:
         self.wait()
+        if validation_logits is not None:
+            self._stage.save_logits(len(state.history.epochs), validation_logits)
         notes = {
             "format_version": FORMAT_VERSION,
             "history": asdict(state.history),

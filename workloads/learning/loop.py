@@ -6,15 +6,15 @@ Guarantee: stopped anywhere and called again, it ends with the weights that it w
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from workloads.cohort.store import Cohort
-from workloads.errors import Diverged
-from workloads.evaluation.history import Epoch, History
+from workloads.errors import Diverged, Stopped
+from workloads.evaluation.history import Epoch, History, best_of
 from workloads.learning import hardware
 from workloads.learning.batches import Batch, read_ahead
 from workloads.learning.checkpoint import Saver, State, Tally, load_state, snapshot
@@ -37,19 +37,15 @@ class Progress(NamedTuple):
     data_wait: float
 
 
-@dataclass(frozen=True)
-class Listener:
-    """Called on every worker, at the same steps."""
-
-    progress: Callable[[Progress], None] = lambda progress: None
-    epoch: Callable[[Epoch, np.ndarray], None] = lambda epoch, validation_logits: None
+Listener = Callable[[Progress], bool]
+"""Called on every worker every few steps. If it answers True on any, all stop at a checkpoint."""
 
 
-def train_stage(stage: Stage, cohort: Cohort, team: Team, listener: Listener | None = None) -> None:
+def train_stage(stage: Stage, cohort: Cohort, team: Team, listener: Listener = lambda progress: False) -> None:
     """Leave the stage's best weights and its history in its folder."""
     if not stage.weights.exists():
         hardware.prepare(team.device)
-        _Loop(stage, cohort, team, listener or Listener()).run()
+        _Loop(stage, cohort, team, listener).run()
     team.wait()
 
 
@@ -70,8 +66,7 @@ class _Loop:
                 self.train_epoch(number)
                 epoch, logits = self.validate(number)
                 self.keep(epoch)
-                self.save()
-                self.listener.epoch(epoch, logits)
+                self.save(logits)
         finally:
             self.saver.wait()
         if self.team.leads:
@@ -91,12 +86,17 @@ class _Loop:
             tally.loss += self.finite(self.team.sum(torch.stack(losses).sum()).item())
             tally.seconds += time.monotonic() - since
             losses, since = [], time.monotonic()
-            if since - self.saved_at >= self.stage.train.checkpoint_seconds:
-                self.save()
-            speed = tally.steps * len(batch) / tally.seconds
-            self.listener.progress(
-                Progress(self.step, self.steps, tally.loss / tally.steps, speed, tally.waited / tally.seconds)
-            )
+            self.check_in()
+
+    def check_in(self) -> None:
+        tally = self.state.tally
+        speed = tally.steps * self.stage.schedule.batch_size / tally.seconds
+        progress = Progress(self.step, self.steps, tally.loss / tally.steps, speed, tally.waited / tally.seconds)
+        stop = self.team.any(self.listener(progress))
+        if stop or time.monotonic() - self.saved_at >= self.stage.train.checkpoint_seconds:
+            self.save()
+        if stop:
+            raise Stopped(f"Stopped at step {self.step} of the {self.stage.name} stage. The same command resumes it.")
 
     def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
         started, examples, tally = time.monotonic(), self.sampler.validation, self.state.tally
@@ -120,15 +120,15 @@ class _Loop:
 
     def keep(self, epoch: Epoch) -> None:
         """Add the epoch to the history, and keep its weights unless an earlier one scored higher."""
-        history = self.state.history
-        if epoch.score is None or all(epoch.score >= (earlier.score or 0) for earlier in history.epochs):
-            history = replace(history, best_epoch=epoch.number)
+        epochs = (*self.state.history.epochs, epoch)
+        if (best := best_of(epochs)) is epoch:
             self.state.best = snapshot(self.learner.network.state_dict())
-        self.state.history, self.state.tally = replace(history, epochs=(*history.epochs, epoch)), Tally()
+        self.state.history = replace(self.state.history, epochs=epochs, best_epoch=best.number)
+        self.state.tally = Tally()
 
-    def save(self) -> None:
+    def save(self, validation_logits: np.ndarray | None = None) -> None:
         if self.team.leads:
-            self.saver.save(replace(self.state, learner=self.learner.state()))
+            self.saver.save(replace(self.state, learner=self.learner.state()), validation_logits)
         self.saved_at = time.monotonic()
 
     def finite(self, value: float) -> float:

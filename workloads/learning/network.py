@@ -78,7 +78,7 @@ def _backbone(name: str, pretrained: Location | None) -> nn.Module:
         cause = " ".join(str(error).split())[:300]
         if source:
             raise InputError(
-                f"model.weights do not fit {name}: {cause}... Give that backbone's own weights, or change model.backbone."
+                f"model.weights do not fit {name}: {cause}... Give that backbone's own weights."
             ) from error
         raise InputError(f"model.backbone: {name} gives no feature maps ({cause}). Try resnet50.") from error
     if hasattr(getattr(backbone, "model", backbone), "patch_embed"):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from workloads.settings import Settings, locate
 
@@ -14,6 +14,10 @@ Auto = Literal["auto"]
 def _weights(value: object) -> str:
     word = "none" if value is None else str(value).strip().lower()
     return word if word in ("imagenet", "none") else str(locate(value))
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) and value != "all" else value
 
 
 class ModelSettings(Settings):
@@ -37,7 +41,7 @@ class TrainSettings(Settings):
     workers: Auto | Annotated[int, Field(ge=1, le=4096)] = Field(
         "auto", description="DDP workers. `auto` is one for every GPU, else one for all of a node's cores."
     )
-    centres: Literal["all"] | Annotated[tuple[str, ...], Field(min_length=1)] = Field(
+    centres: Literal["all"] | Annotated[tuple[str, ...], BeforeValidator(_one_or_more), Field(min_length=1)] = Field(
         "all", description="The centres to train and validate on. Every centre is tested."
     )
     curriculum: bool = Field(True, description="Learn from patches around lesions before whole images.")

@@ -35,7 +35,7 @@ def score(
     cohort: Cohort,
     cases: Sequence[Case],
     team: Team,
-    advance: Callable[[int, int], None] = lambda done, total: None,
+    advance: Callable[[int, int], object] = lambda done, total: None,
 ) -> Scores:
     """Every case exactly once, in order, however unevenly they divide among the workers."""
     parts = []

@@ -5,7 +5,10 @@ Guarantee: an unchanged stage is reused or resumed, and a changed one never meet
 
 import logging
 from dataclasses import dataclass
+from io import BytesIO
 from typing import Literal
+
+import numpy as np
 
 from workloads.cohort.case import Case, Split
 from workloads.cohort.store import Cohort
@@ -60,6 +63,20 @@ class Stage:
     def history(self) -> History | None:
         """The epochs that a checkpoint holds, which no resume will repeat."""
         return History.parse(self.history_file.read_json()) if self.history_file.exists() else None
+
+    def logits(self, epoch: int) -> np.ndarray:
+        """After that epoch. The whole-image stage has a row for each validation image, in the cohort's order."""
+        return np.load(BytesIO((self.folder / f"validation/{epoch}.npy").read_bytes()))
+
+    def save_logits(self, epoch: int, logits: np.ndarray) -> None:
+        np.save(buffer := BytesIO(), logits)
+        (self.folder / f"validation/{epoch}.npy").write_bytes(buffer.getvalue())
+
+    def discard(self) -> None:
+        """Free the storage that an unfinished stage takes."""
+        if not self.weights.exists():
+            for each in self.history_file, self.checkpoint, self.folder / "validation":
+                each.delete()
 
     def cases(self, cohort: Cohort, split: Split) -> list[Case]:
         return _usable(cohort, self.centres, split)

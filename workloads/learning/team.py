@@ -44,5 +44,8 @@ class Team:
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor, 0)
 
+    def any(self, vote: bool) -> bool:
+        return vote if self.size == 1 else bool(self.sum(torch.tensor(float(vote), device=self.device)))
+
     def wait(self) -> None:
-        self.sum(torch.zeros(1, device=self.device)).item()
+        self.any(False)

@@ -1,0 +1,116 @@
+"""Compare finished runs, or first make them by varying a study's settings over seeds."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from orchestrator.pipeline import run_study
+from orchestrator.runs import Run
+from orchestrator.study import Study, load_study
+from orchestrator.study_file import split_list
+from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.comparison import ComparisonRecord
+from orchestrator.tracking.follow import Follower
+from workloads.cohort.store import Cohort
+from workloads.errors import InputError
+from workloads.evaluation import arms
+from workloads.evaluation.comparison import compare
+from workloads.evaluation.scores import Scores
+from workloads.evaluation.settings import EvaluationSettings
+from workloads.fingerprint import fingerprint
+from workloads.learning.model import SavedModel
+from workloads.report.comparison import render_comparison
+from workloads.storage import Location
+
+log = logging.getLogger(__name__)
+
+MOST_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Compared:
+    summary: dict[str, Any]
+    page: Location
+    run_id: str
+    tracking_uri: str
+    storage: Location
+
+
+def compare_settings(file: Path, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
+    """One arm for each combination of the varied values. The first is the reference."""
+    studies = plan_arms(file, overrides, varied, seeds)
+    runs: dict[str, list[Run]] = {name: [] for name in studies}
+    for turn in range(seeds):
+        for name, each in studies.items():
+            log.info(
+                "Run %d of %d: %s, seed %d", sum(map(len, runs.values())) + 1, seeds * len(runs), name, each[turn].seed
+            )
+            runs[name].append(run_study(each[turn], f"{name} seed={each[turn].seed}").run)
+    first = next(iter(studies.values()))[0]
+    return compare_runs(runs, first.evaluation, tracking_uri(first.tracking.uri, first.storage))
+
+
+def plan_arms(file: Path, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> dict[str, list[Study]]:
+    """Every study is checked before the first one trains."""
+    choices = []
+    for each in varied:
+        key, _, values = each.partition("=")
+        if len(set(split_list(values))) < 2 or key.strip() == "seed":
+            raise InputError(
+                f"--vary {each}: give a setting and two or more values, as "
+                "train.curriculum=false,true. For seeds, use --seeds."
+            )
+        choices.append([f"{key}={value}" for value in dict.fromkeys(split_list(values))])
+    if (count := seeds * prod(map(len, choices))) > MOST_RUNS:
+        raise InputError(f"That is {count} runs, and the limit is {MOST_RUNS}. Vary less, or search with `cxr tune`.")
+    base = load_study(file, overrides).seed
+    return {
+        " ".join(_public(change) for change in changes): [
+            load_study(file, [*overrides, *changes, f"seed={base + turn}"]) for turn in range(seeds)
+        ]
+        for changes in product(*choices)
+    }
+
+
+def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings, uri: str | None = None) -> Compared:
+    """`runs` holds each arm's. The page goes to the first run's storage, and by default to its MLflow."""
+    cohort_at = cache(Cohort.open)
+    loaded = [
+        arms.Arm(name, [_load(run, cohort_at(run.storage / run.cohort)) for run in each]) for name, each in runs.items()
+    ]
+    comparison = compare(loaded, settings)
+    first = next(iter(runs.values()))[0]
+    key = fingerprint([(name, [run.token for run in each]) for name, each in runs.items()], settings.resamples)
+    page = first.storage / "comparisons" / key / "comparison.html"
+    page.write_bytes(render_comparison(comparison, cohort_at(first.storage / first.cohort)))
+    (page.parent / "comparison.json").write_json(comparison.summary())
+    uri = uri or tracking_uri(first.recorded_at(), first.storage)
+    mlflow = Follower(uri, lambda uri: ComparisonRecord(uri, first.study, page.parent, comparison), page.parent)
+    return Compared(comparison.summary(), page, mlflow.finish(), uri, first.storage)
+
+
+def name_arms(groups: Sequence[Sequence[Run]]) -> dict[str, Sequence[Run]]:
+    """Each group by its first run's title, numbered where titles repeat."""
+    titles = [group[0].title for group in groups]
+    return {
+        title if titles.count(title) == 1 else f"{title} ({number})": group
+        for number, (title, group) in enumerate(zip(titles, groups, strict=True), 1)
+    }
+
+
+def _load(run: Run, cohort: Cohort) -> arms.Run:
+    if run.results() is None:
+        raise InputError(f"The run in {run.folder} has not finished. Resume it with the command that began it.")
+    scores, points = Scores.load(run.storage / run.scores), SavedModel.open(run.model).operating_points
+    return arms.Run(cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories())
+
+
+def _public(change: str) -> str:
+    """An arm's name reaches MLflow and the page, which hold no paths."""
+    key, _, value = change.partition("=")
+    return f"{key}={fingerprint(value)[:6]}" if "/" in value or key.startswith("centres.") else change

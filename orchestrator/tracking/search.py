@@ -1,0 +1,55 @@
+"""A search in MLflow: one run, with a child for each trial."""
+
+import uuid
+
+from orchestrator.planning import public_settings
+from orchestrator.study import Study
+from orchestrator.tracking.experiment import Entry, Experiment
+from workloads.search.trial import Trial, load_trials, public_values
+from workloads.storage import Location
+
+STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+
+
+class SearchRecord:
+    def __init__(self, uri: str, study: Study, folder: Location) -> None:
+        if not (noted := folder / "token.json").exists():
+            noted.write_json(uuid.uuid4().hex)
+        self._experiment, self._folder, self._token = Experiment.open(uri, study.name), folder, noted.read_json()
+        self._parent = self._experiment.entry(self._token, f"search-{folder.name[:6]}", tags={"cxr.kind": "search"})
+        self._parent.describe(public_settings(study) | {"tune.objective": study.tune.objective})
+        self._parent.set_status("RUNNING")
+        self._logged: dict[int, tuple[Entry, Trial]] = {}
+        self.id = self._parent.id
+
+    def update(self, finished: bool) -> None:
+        trials = load_trials(self._folder)
+        for trial in trials:
+            if trial.number not in self._logged or self._logged[trial.number][1] != trial:
+                self._log_trial(trial)
+        if finished:
+            outcome = (self._folder / "outcome.json").read_json()
+            self._parent.note(outcome.pop("verdict"))
+            # The step is the number of trials, so an extended search adds a point and a repeated one adds none.
+            self._parent.log_steps([(len(trials), len(trials), {k: v for k, v in outcome.items() if v is not None})])
+            self._parent.log_files(self._folder, ["search.html"])
+            self._parent.set_status("FINISHED")
+
+    def set_status(self, status: str) -> None:
+        for child, trial in self._logged.values():
+            if trial.status == "running":
+                child.set_status(status)
+        self._parent.set_status(status)
+
+    def _log_trial(self, trial: Trial) -> None:
+        child = self._experiment.entry(f"{self._token}-{trial.number}", f"trial-{trial.number}", self._parent)
+        child.describe(public_values(trial), {"trial": str(trial.number), "outcome": trial.status})
+        child.log_steps((epoch, epoch, {"objective": score}) for epoch, score in enumerate(trial.scores, 1))
+        if trial.status in ("finished", "stopped"):
+            areas = {
+                f"validation_auc/{f}/{centre}": area for centre, each in trial.auc.items() for f, area in each.items()
+            }
+            child.log_once(areas | {"kept_epoch": trial.kept_epoch, "seconds": trial.seconds})
+        if child.run.info.status != STATUS[trial.status]:
+            child.set_status(STATUS[trial.status])
+        self._logged[trial.number] = child, trial

@@ -1,0 +1,110 @@
+"""Run a search to its limits, then write the best study file and the page."""
+
+import logging
+import math
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from orchestrator import runtime
+from orchestrator.lease import lease
+from orchestrator.resources import cluster_nodes, plan_trials
+from orchestrator.study import Study
+from orchestrator.study_file import Tree
+from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.follow import Follower
+from orchestrator.tracking.search import SearchRecord
+from orchestrator.tune.search import Search, open_search, space_of
+from workloads.errors import CxrError
+from workloads.report.search import render_search
+from workloads.search.outcome import Outcome
+from workloads.search.trial import Trial, load_trials, ranked, unfinished
+from workloads.storage import Location
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Searched:
+    outcome: Outcome
+    best: Location  # a study file
+    page: Location
+    run_id: str
+    tracking_uri: str
+
+
+def run_search(study: Study, tree: Tree) -> Searched:
+    deadline = time.monotonic() + 60 * (study.tune.minutes or math.inf)
+    uri = tracking_uri(study.tracking.uri, study.storage)
+    search = open_search(study, tree, space_of(study, tree))
+    with lease(search.folder, "this search"):
+        mlflow = Follower(uri, lambda uri: SearchRecord(uri, study, search.folder), search.folder)
+        with mlflow.following():
+            _run_trials(search, deadline)
+            outcome = _conclude(search)
+            best = _write_best(search, outcome.best)
+            page = search.folder / "search.html"
+            page.write_bytes(render_search(study.name, outcome, search.cohort))
+            (search.folder / "outcome.json").write_json(outcome.summary())
+        return Searched(outcome, best, page, mlflow.finish(), uri)
+
+
+def _run_trials(search: Search, deadline: float) -> None:
+    trials = load_trials(search.folder)
+    if not (count := len(unfinished(trials)) + max(search.study.tune.trials - len(trials), 0)):
+        return
+
+    import ray
+    from ray import tune
+
+    from orchestrator.tune.steering import Halving, Proposer
+    from orchestrator.tune.trial import run_trial
+
+    runtime.connect()
+    most = search.job(search.space.own).most_workers
+    workers, concurrent = plan_trials(search.study.train.workers, cluster_nodes(), most, count)
+    log.info("Running %d trials, %d at a time, to maximise %s.", count, concurrent, search.objective)
+    # A trial only drives its workers. It holds no core, and stays on this node, which outlives the others.
+    here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    with tempfile.TemporaryDirectory(prefix="cxr-tune-") as scratch:
+        tune.Tuner(
+            tune.with_resources(
+                tune.with_parameters(run_trial, objective=search.objective), tune.PlacementGroupFactory([here])
+            ),
+            tune_config=tune.TuneConfig(
+                search_alg=Proposer(search, workers, deadline),
+                scheduler=Halving(trials, deadline),
+                num_samples=count,
+                max_concurrent_trials=concurrent,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+        ).fit()
+
+
+def _conclude(search: Search) -> Outcome:
+    trials = load_trials(search.folder)
+    first, best = trials[0], ranked(trials)[0]
+    if best.status != "finished":
+        raise CxrError(f"No trial finished. The study's own settings {first.status}: {first.reason}")
+    gain = None
+    if first.status == "finished":
+        before, after = (search.job(each.values).stages[-1].logits(each.kept_epoch) for each in (first, best))
+        gain = search.objective.gain(before, after)
+    return Outcome(str(search.objective), search.space.dimensions, trials, gain)
+
+
+def _write_best(search: Search, best: Trial) -> Location:
+    """Private, since it names the hospitals' folders. With remote storage it goes to the working folder."""
+    storage = search.study.storage
+    file = storage / "private" / "searches" / search.folder.name / "best.yaml"
+    if not storage.is_local:
+        file = Location.of(Path(f"best-{search.folder.name}.yaml"))
+    settings = search.study_with(best.values).model_dump(mode="json", exclude={"tune"}, exclude_unset=True)
+    heading = f"# Trial {best.number}, the best by {search.objective}. `cxr run` on this file reuses its training.\n"
+    file.write_bytes((heading + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)).encode())
+    return file

@@ -1,0 +1,102 @@
+"""A search: a study, a space over its settings, and the folder that holds its trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from orchestrator.ingest import ingest
+from orchestrator.job import Job
+from orchestrator.planning import stages_of
+from orchestrator.study import Study, parse_study
+from orchestrator.study_file import Tree, with_value
+from workloads.cohort.store import Cohort
+from workloads.errors import InputError
+from workloads.fingerprint import fingerprint
+from workloads.search.objective import Objective
+from workloads.search.settings import Dimension, Range
+from workloads.search.space import CLASS_WEIGHT, POSITIVE_WEIGHT, Space, default_space
+from workloads.search.trial import Value
+from workloads.storage import Location
+
+SEARCHABLE = ("model.", "train.", "loss.", "recipe", "seed")
+FIXED = ("train.centres", "train.workers")  # one changes the validation images, the other what a trial holds
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    study: Study
+    tree: Tree
+    space: Space
+    cohorts: Mapping[int, Cohort]  # by image size
+    objective: Objective
+    folder: Location
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.cohorts[self.study.model.image_size]
+
+    def study_with(self, values: Mapping[str, Value]) -> Study:
+        return vary(self.tree, values)
+
+    def job(self, values: Mapping[str, Value]) -> Job:
+        """The stages alone. Nothing is scored, so no trial reads a test image."""
+        study = self.study_with(values)
+        cohort = self.cohorts[study.model.image_size]
+        return Job(study.name, cohort.location, tuple(stages_of(study, cohort)))
+
+
+def open_search(study: Study, tree: Tree, space: Space) -> Search:
+    # Ray Data would stall once trials hold every core, so all image sizes are ingested first.
+    sizes = space.dimensions.get("model.image_size", ())
+    assert not isinstance(sizes, Range)
+    variants = [study, *(vary(tree, {"model.image_size": size}) for size in sizes)]
+    cohorts = {each.model.image_size: ingest(each).cohort for each in variants}
+    cohort = cohorts[study.model.image_size]
+    objective = Objective.of(study.tune, cohort.findings, cohort.cases, study.training_centres)
+    own = stages_of(study, cohort)[-1]
+    if objective(objective.labels) is None:
+        raise InputError(
+            f"tune: no centre's validation split has the positives and negatives for {objective}. Add images."
+        )
+    key = fingerprint(study.name, own.folder.name, study.tune.model_dump(exclude={"trials", "minutes"}))
+    return Search(study, tree, space, cohorts, objective, study.storage / "searches" / key)
+
+
+def space_of(study: Study, tree: Tree) -> Space:
+    """The study's space, with each value typed and each bound checked as a setting."""
+    dimensions = study.tune.space or default_space(study.findings, study.train, study.loss)
+    typed = {key: _typed(tree, key, dimension) for key, dimension in dimensions.items()}
+    weighed = tuple(finding for finding in study.findings if study.loss.weights_of(finding)[0])
+    return Space(typed, {key: _value_in(study, key) for key in typed}, weighed)
+
+
+def vary(tree: Tree, values: Mapping[str, Value]) -> Study:
+    changed = reduce(lambda so_far, key: with_value(so_far, _path(key), values[key]), values, tree)
+    return parse_study(changed, "tune.space")
+
+
+def _typed(tree: Tree, key: str, dimension: Dimension) -> Dimension:
+    if not key.startswith(SEARCHABLE) or key in FIXED:
+        raise InputError(
+            f"tune.space: {key} cannot be searched, since trials must share their validation images and resources. "
+            "Search under `model`, `train` or `loss`, and use `cxr compare --vary` for the rest."
+        )
+    if not isinstance(dimension, Range):
+        return tuple(dict.fromkeys(_value_in(vary(tree, {key: choice}), key) for choice in dimension))
+    bounds = [_value_in(vary(tree, {key: bound}), key) for bound in (dimension.low, dimension.high)]
+    if key == "model.image_size" or any(isinstance(bound, bool | str) for bound in bounds):
+        raise InputError(f"tune.space: {key} takes a list of values, such as [a, b], and not a range.")
+    return dimension
+
+
+def _value_in(study: Study, key: str) -> Any:
+    for position, prefix in enumerate((CLASS_WEIGHT, POSITIVE_WEIGHT)):
+        if key.startswith(prefix):
+            return float(study.loss.weights_of(key.removeprefix(prefix))[position])
+    return reduce(getattr, _path(key), study)
+
+
+def _path(key: str) -> list[str]:
+    """A finding's name may hold a dot."""
+    return key.split(".", 2)

@@ -1,0 +1,75 @@
+"""Ray Tune's searcher and scheduler, both fed from the trials in the storage.
+
+Tune's own restore unpickles, forgets ASHA's rungs and cannot extend a search, so each launch is a new Tune run.
+"""
+
+import logging
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.resources import Workers
+from orchestrator.tune.search import Search
+from orchestrator.tune.trial import Assignment, as_result
+from workloads.search.trial import FIRST_RUNG, Trial, load_trials, unfinished
+
+log = logging.getLogger(__name__)
+
+KEPT_AT_A_RUNG = 4  # one in this many goes on
+
+
+class Proposer(Searcher):
+    def __init__(self, search: Search, workers: Workers, deadline: float) -> None:
+        super().__init__("objective", "max")
+        self._search, self._workers, self._deadline = search, workers, deadline
+        self._waiting = unfinished(load_trials(search.folder))
+        self._numbers: dict[str, int] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        search = self._search
+        if time.monotonic() > self._deadline and self._numbers:
+            return Searcher.FINISHED
+        if self._waiting:
+            trial = replace(self._waiting.pop(0), status="running")
+        else:
+            trials = load_trials(search.folder)
+            trial = Trial(len(trials), search.space.propose(trials, search.study.seed))
+        trial.save(search.folder)
+        self._numbers[trial_id] = trial.number
+        return {"assignment": Assignment(trial, search.job(trial.values), self._workers, search.folder)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        trial = load_trials(self._search.folder)[self._numbers[trial_id]]
+        if trial.status == "running":
+            trial = replace(trial, status="failed", reason="Its process died.")
+            trial.save(self._search.folder)
+        outcome = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
+        log.info("Trial %d %s: %s", trial.number, trial.status, outcome)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The storage already holds all of it."""
+
+
+class Halving(ASHAScheduler):
+    """ASHA that asks a trial to stop, and never the first. Tune would kill it, and strand its workers' places."""
+
+    def __init__(self, trials: list[Trial], deadline: float) -> None:
+        super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
+        self._deadline = deadline
+        for trial in trials:
+            if trial.status in ("finished", "stopped"):
+                earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
+                self.on_trial_add(None, earlier)  # type: ignore[arg-type]
+                for epoch in range(1, len(trial.scores) + 1):
+                    super().on_trial_result(None, earlier, as_result(trial, epoch))  # type: ignore[arg-type]
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        behind = super().on_trial_result(tune_controller, trial, result) == self.STOP
+        assignment: Assignment = trial.config["assignment"]
+        if assignment.trial.number and result["percent"] < 100 and (behind or time.monotonic() > self._deadline):
+            assignment.job.stop.write_bytes(b"")
+        return self.CONTINUE

@@ -1,0 +1,1 @@
+"""Searching over settings: the space, the objective, what to try next and what was learnt. No Ray."""

@@ -1,0 +1,75 @@
+"""What a search maximises.
+
+Guarantee: it is worked out from validation logits alone, within each centre, and no loss weight enters it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workloads.cohort.case import Case, label_matrix
+from workloads.evaluation.resampling import patient_numbers
+from workloads.learning.validation import steady_auc, trust
+from workloads.search.settings import TuneSettings
+
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    settings: TuneSettings
+    findings: tuple[str, ...]
+    rows: np.ndarray  # of a stage's validation logits: those of the training centres
+    centres: np.ndarray  # this and the rest have one entry for each of all the rows
+    patients: np.ndarray
+    labels: np.ndarray
+
+    @staticmethod
+    def of(
+        settings: TuneSettings, findings: Sequence[str], cases: Sequence[Case], centres: Sequence[str]
+    ) -> "Objective":
+        validation = [case for case in cases if case.split == "validation"]
+        names = np.array([case.centre for case in validation])
+        rows = np.flatnonzero(np.isin(names, centres))
+        return Objective(settings, tuple(findings), rows, names, patient_numbers(validation), label_matrix(validation))
+
+    def __str__(self) -> str:
+        if self.settings.objective == "sensitivity":
+            return f"{self.settings.finding} sensitivity at {self.settings.specificity:.0%} specificity"
+        return (
+            "macro AUC of the worst centre" if self.settings.objective == "worst-centre" else "macro AUC over centres"
+        )
+
+    def __call__(self, logits: np.ndarray, rows: np.ndarray | None = None) -> float | None:
+        """None where no centre has both positives and negatives."""
+        rows = self.rows if rows is None else rows
+        centres, labels, logits = self.centres[rows], self.labels[rows], logits[rows]
+        if self.settings.objective == "macro-auc":
+            return steady_auc(centres, labels, logits)
+        at = [centres == centre for centre in np.unique(centres)]
+        if self.settings.objective == "worst-centre":
+            areas = (steady_auc(centres[here], labels[here], logits[here]) for here in at)
+            return min((area for area in areas if area is not None), default=None)
+        i = self.findings.index(str(self.settings.finding))
+        if not (cells := [(weight, here) for here in at if (weight := trust(labels[here])[i])]):
+            return None
+        found = [sensitivity(labels[here, i], logits[here, i], self.settings.specificity) for _, here in cells]
+        return float(np.average(found, weights=[weight for weight, _ in cells]))
+
+    def gain(self, before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
+        """The difference and its 95% interval, from resampling the same patients for both."""
+        random = np.random.default_rng(0)
+        _, patients = np.unique(self.patients[self.rows], return_inverse=True)
+        size = patients.max() + 1
+        counts = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
+        samples = [self.rows, *(np.repeat(self.rows, count[patients]) for count in counts)]
+        gaps = np.diff(np.array([(self(before, rows), self(after, rows)) for rows in samples], float)).ravel()
+        low, high = np.nanpercentile(gaps, [2.5, 97.5])
+        return float(gaps[0]), float(low), float(high)
+
+
+def sensitivity(labels: np.ndarray, scores: np.ndarray, specificity: float) -> float:
+    """The highest share of positives that can be found while clearing at least this share of negatives."""
+    cut = np.quantile(scores[labels == 0], specificity, method="inverted_cdf")
+    return float((scores[labels == 1] > cut).mean())
