@@ -9,7 +9,6 @@ print(model.predict("chest.dcm").probabilities)
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workloads.learning.model import SavedModel
 from workloads.storage import Location
 
 if TYPE_CHECKING:
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 def load_model(folder: str | Path, device: str | None = None) -> "Predictor":
     """The model in a model's or a run's folder, by default on a GPU if there is one."""
-    from workloads.prediction.predictor import Predictor  # PyTorch, which a process that only decodes must not wait for
+    # Here, so that the command line and the processes that only decode do not wait for PyTorch.
+    from workloads.learning.model import SavedModel
+    from workloads.prediction.predictor import Predictor
 
     return Predictor(SavedModel.open(Location.of(folder)), device)

@@ -1,0 +1,84 @@
+"""Score files on all the cores that this process has, with or without a GPU.
+
+Each thread takes a group of files the whole way, so no core waits for another, as PyTorch's own threads do at every
+layer. It decodes in a child process of its own, which a bad file can crash at no cost to the others.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from math import ceil
+from queue import SimpleQueue
+
+import torch
+
+from workloads.cohort.isolation import Child
+from workloads.cohort.radiograph import Rejected
+from workloads.cohort.sources import Source
+from workloads.learning import hardware
+from workloads.learning.model import SavedModel
+from workloads.learning.scoring import group_size
+from workloads.prediction.folder import OutFolder, Row
+from workloads.prediction.outputs import outputs
+from workloads.prediction.predictor import Predictor
+from workloads.prediction.reading import Read, read
+from workloads.prediction.table import Prediction
+
+MAX_THREADS = 16  # each holds a group's activations; further cores go to PyTorch
+MAX_GROUP = 16  # images, which may be held at full size
+
+
+class Scorer:
+    def __init__(self, model: SavedModel, out: OutFolder, device: str | None = None) -> None:
+        self._predictor, self._out = Predictor(model, device), out
+        self._cores = torch.get_num_threads()
+        self._children = [Child() for _ in range(min(self._cores, MAX_THREADS))]
+        hardware.prepare(self._predictor.device)
+
+    def rows(self, sources: Sequence[Source]) -> Iterator[Row]:
+        """A row for each source, yielded once its outputs are written."""
+        fitting = group_size(self._predictor.model.network.image_size, self._predictor.device)
+        size = min(fitting, MAX_GROUP, ceil(len(sources) / len(self._children)))
+        groups = [sources[start : start + size] for start in range(0, len(sources), size)]
+        threads = min(len(self._children), len(groups))
+        idle: SimpleQueue[Child] = SimpleQueue()
+        for child in self._children[:threads]:
+            idle.put(child)
+
+        def score(group: Sequence[Source]) -> list[Row]:
+            child = idle.get()
+            try:
+                return self._score(group, child)
+            finally:
+                idle.put(child)
+
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(self._cores // threads,))
+        try:
+            for rows in pool.map(score, groups):
+                yield from rows
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(self._cores)
+
+    def close(self) -> None:
+        for child in self._children:
+            child.close()
+
+    def _score(self, group: Sequence[Source], child: Child) -> list[Row]:
+        size = self._predictor.model.network.image_size
+        rows, images = [], {}
+        for source in group:
+            try:
+                images[source] = child.call(read, source, size, self._out.polarity, self._out.wanted)
+            except Rejected as rejected:
+                rows.append(Row(source, reason=rejected.reason))
+        if images:
+            squares, shapes = zip(*((image.square, image.shape) for image in images.values()), strict=True)
+            rows += map(self._written, images, images.values(), self._predictor.predict_squares(squares, shapes))
+        return rows
+
+    def _written(self, source: Source, image: Read, prediction: Prediction) -> Row:
+        names = []
+        for name, content in outputs(image, prediction, self._out.wanted, self._out.model):
+            (self._out.own / source.own_name / name).write_bytes(content)
+            names.append(name)
+        return Row(source, prediction.cells(), files=names)
