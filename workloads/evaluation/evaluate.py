@@ -63,7 +63,9 @@ def evaluate(
     sample = Sample.of(findings, [case for case in cases if case.split == "test"], scores, operating_points)
     names = sorted({case.centre for case in cases})
     centres = {name: centre_result(sample.at(name), settings.resamples) for name in names}
-    return Evaluation(sample, operating_points, settings.resamples, centres, differences(centres), shortcuts(sample))
+    return Evaluation(
+        cases, sample, operating_points, settings.resamples, centres, differences(centres), shortcuts(sample)
+    )
 
 
 def _keys(metric: str, subject: str, estimate: Estimate | None) -> Metrics:

@@ -34,7 +34,9 @@ def embedding_chart(sample: Sample) -> Figure | None:
     figure, grid = panels(len(views), 4.6)
     for axes, (title, names) in zip(grid, views.items(), strict=True):
         names, colours = _palette(names)
-        axes.scatter(*points.T, c=[colours[name] for name in names], s=9, linewidths=0, rasterized=True)
+        axes.scatter(
+            points[:, 0], points[:, 1], c=[colours[name] for name in names], s=9, linewidths=0, rasterized=True
+        )
         axes.set(title=title, xticks=[], yticks=[], box_aspect=1, anchor="N")
         axes.spines[:].set_visible(True)
         entries = key(colours)

@@ -85,7 +85,7 @@ def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[Hi
         figures=figures,
         galleries=strips,
         gallery_titles=GALLERY_TITLES,
-        partitions=_partitions(cohort.cases),
+        partitions=_partitions(evaluation.cases),
     )
     return Report({PAGE: page} | {f"figures/{name}.png": one.png for name, one in figures.items()}, files)
 
