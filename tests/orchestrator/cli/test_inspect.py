@@ -12,8 +12,10 @@ import pydicom
 import pytest
 
 from orchestrator import inspection
+from tests.s3 import bucket  # noqa: F401
 from tests.workloads.cohort.radiograph.made import PICTURE, dicom
 from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.storage import Location
 
 SHARED = Path(__file__).parents[4] / "shared"
 needs_samples = pytest.mark.skipif(not SHARED.exists(), reason="the sample radiographs are absent")
@@ -57,6 +59,15 @@ def test_a_person_sees_the_steps_and_no_identifier(tmp_path):
     shown = cxr_inspect(".", cwd=tmp_path).stdout
     assert all(part in shown for part in ("[red].dcm", "inverted", "view unknown", "1 kept, 0 skipped"))
     assert not any(part in shown for part in ("\x1b", "0012", "2.25.7"))
+
+
+def test_files_and_folders_are_read_from_s3(bucket):  # noqa: F811
+    (bucket / "disc/IM1").write_bytes(dicom())
+    (bucket / "notes").write_bytes(b"notes")
+    files = by_path(cxr_inspect(f"{bucket}/disc/", f"{bucket}/notes", "--png", f"{bucket}/out", "--json"))
+    assert [file["verdict"] for file in files.values()] == ["kept", "skipped"]
+    png = Location(files[f"{bucket}/disc/IM1"]["png"]).read_bytes()
+    np.testing.assert_array_equal(imagecodecs.png_decode(png), PICTURE * 16)
 
 
 def test_a_missing_file_is_wrong_input(tmp_path):

@@ -3,6 +3,8 @@
 import logging
 import re
 import struct
+import sys
+import threading
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -33,6 +35,7 @@ FRAME_MARKERS: dict[int, Coding] = {
 }
 
 logging.getLogger("imagecodecs").disabled = True  # libpng's warnings quote names from the file
+_unraisable_hook = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def decode(stream: Codestream) -> np.ndarray:
             case "JPEG-LS":
                 samples = imagecodecs.jpegls_decode(stream.data)
             case "HTJ2K":
-                samples = imagecodecs.htj2k_decode(stream.data, planar=False)
+                samples = _decode_htj2k(stream)
             case "JPEG 2000":
                 samples = imagecodecs.jpeg2k_decode(stream.data, planar=False, numthreads=1)
     if samples.shape[:2] != (stream.rows, stream.columns):
@@ -90,6 +93,20 @@ def _decode_jpeg(stream: Codestream) -> np.ndarray:
         longer = stream.data[: stream.data.rindex(END_MARKER)] + FILLER + END_MARKER
         if not np.array_equal(samples, decoded(longer)):
             raise Quarantined(verdicts.CUT_SHORT)
+    return samples
+
+
+def _decode_htj2k(stream: Codestream) -> np.ndarray:
+    """On a damaged block imagecodecs tells only the unraisable hook, and returns part of a picture."""
+    failures: list[object] = []
+    with _unraisable_hook:
+        usual, sys.unraisablehook = sys.unraisablehook, failures.append
+        try:
+            samples = imagecodecs.htj2k_decode(stream.data, planar=False)
+        finally:
+            sys.unraisablehook = usual
+    if failures:
+        raise Quarantined(verdicts.BAD_PIXELS)
     return samples
 
 

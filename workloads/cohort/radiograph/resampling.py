@@ -10,10 +10,12 @@ MOST_BILINEAR_SHRINK = 1.3
 def resize(pixels: np.ndarray, size: int) -> np.ndarray:
     """The whole image as a uint16 square, each axis scaled apart, anti-aliased where it shrinks.
 
-    OpenCV's area averaging is quick only for exact halving. So one gentle bilinear step leads to `size`
-    times a power of two, and halvings do the rest.
+    OpenCV's area averaging is quick only at whole ratios, and quickest when it halves. At any other
+    ratio one gentle bilinear step leads to `size` times a power of two, and halvings do the rest.
     """
     pixels = pixels.astype(np.uint16, copy=False)
+    if not any(side % size for side in pixels.shape):
+        return cv2.resize(pixels, (size, size), interpolation=cv2.INTER_AREA)
     rows, columns = (_stepping_stone(side, size) for side in pixels.shape)
     pixels = cv2.resize(pixels, (columns, rows), interpolation=cv2.INTER_LINEAR)
     while max(rows, columns) > size:

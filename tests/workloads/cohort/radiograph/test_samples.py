@@ -85,6 +85,12 @@ def test_half_a_codestream_is_noticed_behind_an_end_marker(syntax):
     assert outcome(dicom(large, syntax, frame[: len(frame) // 2] + b"\xff\xd9"))[0] == "quarantined"
 
 
+def test_a_damaged_htj2k_block_gives_no_partial_picture():
+    frame = LOSSLESS[uid.HTJ2KLossless](PICTURE)
+    data = dicom(syntax=uid.HTJ2KLossless, frame=frame[:-8] + b"\xfe" * 6 + frame[-2:])
+    assert outcome(data) == ("quarantined", verdicts.BAD_PIXELS)
+
+
 def test_a_jpeg_may_end_in_mid_grey():
     ending = PICTURE.copy()
     ending[-3:] = 2048
