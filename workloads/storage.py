@@ -8,11 +8,12 @@ import stat
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from workloads.fingerprint import fingerprint
 
@@ -84,23 +85,29 @@ class Location:
             return stream.read()
 
     def write_bytes(self, data: bytes) -> None:
+        with self.writing() as file:
+            file.write(data)
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
         """Replace the file whole: a reader, or a crash, sees the old content or the new, never a part."""
         if not self.is_local:
+            yield (buffer := BytesIO())
             # pyarrow completes an abandoned upload, so keep it off the thread that Ctrl-C interrupts.
             with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self._upload, data).result()
+                pool.submit(self._upload, buffer.getvalue()).result()
+            return
         target = Path(self.uri)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
         try:
             with draft.open("wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
-        return None
 
     def _upload(self, data: bytes) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:

@@ -220,18 +220,18 @@ def test_a_read_error_is_not_a_lasting_verdict(site, monkeypatch):
 
 
 def test_a_disk_that_fills_at_any_write_publishes_nothing_and_loses_nothing(site, tmp_path, monkeypatch):
-    expected, write = site.ingest().cohort.fingerprint, Location.write_bytes
+    expected, write = site.ingest().cohort.fingerprint, Location.writing
     for allowed in range(100):
         study = site.study(f"storage={tmp_path / f'storage{allowed}'}")
         writes = iter(range(allowed))
 
-        def filling(file, data, writes=writes):
+        def filling(file, writes=writes):
             if next(writes, None) is None:
                 raise OSError(28, "No space left on device")
-            write(file, data)
+            return write(file)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Location, "write_bytes", filling)
+            patch.setattr(Location, "writing", filling)
             try:
                 ingest(study, decode_here)
                 break

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import threading
 import uuid
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ MAX_BATCH_PIXELS = 64 * 1024**2  # a task holds its coded pictures in memory, at
 MAX_BATCH_BYTES = 2**29  # of source files, which bounds the work that a kill can undo
 MAX_SECONDS_A_FILE = 300
 MAX_ATTEMPTS = 5
+READ_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def decode_batch(batch: Batch) -> list[Record]:
     if attempts >= MAX_ATTEMPTS:
         raise CxrError(f"{attempts} workers died on one batch, probably for lack of memory")
     tally.write_json(attempts + 1)
-    outcomes = read_apart(batch) if attempts else {file: _read(batch.ledger, file) for file in batch.files}
+    outcomes = read_apart(batch) if attempts else _read_here(batch)
     return _store(batch.ledger, outcomes)
 
 
@@ -127,13 +129,34 @@ def identify(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:20]
 
 
+def _read_here(batch: Batch) -> Outcomes:
+    """Fetch a few files ahead, so that a network's latency hides behind the decoding."""
+    with ThreadPoolExecutor(READ_AHEAD) as pool:
+        fetches = (pool.submit(_fetch, batch.ledger, file) for file in batch.files)
+        ahead = deque(islice(fetches, READ_AHEAD))
+        outcomes = {}
+        for file in batch.files:
+            outcomes[file] = _decode(batch.ledger, ahead.popleft().result())
+            ahead.extend(islice(fetches, 1))
+    return outcomes
+
+
 def _read(ledger: Ledger, file: Entry) -> Coded | Refused:
+    return _decode(ledger, _fetch(ledger, file))
+
+
+def _fetch(ledger: Ledger, file: Entry) -> bytes | Refused:
     if file.size > radiograph.MAX_FILE_BYTES:
         return Refused("quarantined", radiograph.FILE_TOO_LARGE)
     try:
-        data = (ledger.images / file.path).read_bytes()
+        return (ledger.images / file.path).read_bytes()
     except OSError:
         return Refused("quarantined", UNREADABLE)
+
+
+def _decode(ledger: Ledger, data: bytes | Refused) -> Coded | Refused:
+    if isinstance(data, Refused):
+        return data
     with Path(os.devnull).open("w") as nowhere:
         # The only watchdog that can end a decoder which holds the interpreter's lock.
         faulthandler.dump_traceback_later(MAX_SECONDS_A_FILE, exit=True, file=nowhere)

@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 
 from workloads.storage import Location
 
+SCHEMA = pa.schema({"image_id": pa.string(), "pixels": pa.binary()})
+
 
 def encode(pixels: np.ndarray) -> bytes:
     """Each row minus the one above, zigzagged, low bytes before high bytes, under Zstandard."""
@@ -33,18 +35,10 @@ def decode(cell: bytes, size: int) -> np.ndarray:
 
 def write_shard(file: Location, cells: Mapping[str, bytes]) -> None:
     """Store coded pictures by image id, in the order given."""
-    table = pa.table({"image_id": list(cells), "pixels": pa.array(cells.values(), pa.binary())})
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
-        sink,
-        row_group_size=1,
-        compression="none",
-        use_dictionary=False,
-        write_statistics=False,
-        write_page_checksum=True,
-    )
-    file.write_bytes(sink.getvalue())
+    plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
+    with file.writing() as sink, pq.ParquetWriter(sink, SCHEMA, write_page_checksum=True, **plain) as writer:
+        for image_id, cell in cells.items():
+            writer.write_batch(pa.record_batch([[image_id], [cell]], schema=SCHEMA))
 
 
 def read_cell(file: Location, row: int) -> bytes:

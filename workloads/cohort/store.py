@@ -109,9 +109,8 @@ class Cohort:
         columns["lesions"] = [[_values(lesion) for lesion in case.lesions] for case in self.cases]
         for i, name in enumerate(Address._fields):
             columns[name] = [self.addresses[case.image_id][i] for case in self.cases]
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(columns, _SCHEMA), sink, compression="zstd")
-        (self.location / INDEX).write_bytes(sink.getvalue())
+        with (self.location / INDEX).writing() as sink:
+            pq.write_table(pa.table(columns, _SCHEMA), sink, compression="zstd")
         described = ("fingerprint", "findings", "centres", "image_size", "synthetic", "summary")
         manifest = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in described}
         (self.location / MANIFEST).write_json(manifest)
