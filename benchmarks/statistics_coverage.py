@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, and how often a verdict calls noise a difference.
 
-python benchmarks/statistics_coverage.py [--studies 2000]
+python benchmarks/statistics_coverage.py [--studies 600]
 """
 
 import argparse
@@ -122,7 +122,7 @@ def simulate(setting: Setting, studies: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=2000, help="simulated for each setting")
+    parser.add_argument("--studies", type=int, default=600, help="simulated for each setting")
     results = [simulate(setting, parser.parse_args().studies) for setting in SETTINGS]
     print("| % |", " | ".join(map(str, SETTINGS)), "|")
     for name in results[0]:

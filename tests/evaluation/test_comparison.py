@@ -86,6 +86,7 @@ def test_a_tiny_cell_gets_no_verdict():
     cases = make_cases("A", 150, prevalence=[0.3, 0.04, 0])
     comparison = compared(make_run(cases, auc=0.55), make_run(cases, auc=0.999, seed=1))
     assert contrast(comparison, "effusion").p_holm is None
+    assert "too few patients to judge 1 of the 5 comparisons" in comparison.lines()[1]
     assert ("auc", "pneumothorax") not in {(one.metric, one.outcome) for one in comparison.contrasts}
 
 
@@ -115,6 +116,12 @@ def test_another_image_of_a_test_patient_is_a_leak_too():
     leaky = [*CASES[2:], replace(CASES[1], image_id="another", split="train")]
     with pytest.raises(InputError, match="same split"):
         compared(make_run(CASES), make_run(leaky))
+
+
+def test_a_model_from_another_cohort_is_refused_by_the_images_that_it_saw():
+    outside = replace(make_run(CASES), trained_on=["elsewhere"], seen=frozenset([CASES[1].image_id]))
+    with pytest.raises(InputError, match="'new' trained or validated on 1"):
+        compared(make_run(CASES), outside)
 
 
 def test_training_images_of_a_centre_that_was_not_trained_on_are_no_leak():

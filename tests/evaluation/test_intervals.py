@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from tests.evaluation.made import make_cases
 from workloads.cohort.case import Case, label_matrix
-from workloads.evaluation.intervals import holm, share_estimate, subtract
+from workloads.evaluation.intervals import average, holm, share_estimate, subtract
 from workloads.evaluation.performance import ranking
 from workloads.evaluation.resampling import Resamples
 
@@ -62,6 +64,14 @@ def test_a_difference_matches_newcombes_published_example():
     assert (difference.low, difference.high) == pytest.approx((0.0524, 0.3339), abs=0.005)
     assert difference.p_value(difference.low) == pytest.approx(0.05)
     assert difference.p_value(difference.high) == pytest.approx(0.05)
+
+
+def test_a_mean_of_independent_shares_is_about_as_sure_as_their_pool():
+    estimate = share(27, 30)
+    parts = [replace(estimate, draws=np.roll(estimate.draws, shift)) for shift in range(8)]
+    mean, pool = average(parts), binomtest(8 * 27, 8 * 30).proportion_ci(method="wilson")
+    assert (mean.low, mean.high) == pytest.approx(pool, abs=0.004)
+    assert average([estimate] * 8).low == pytest.approx(estimate.low)
 
 
 def test_holm_steps_down_and_keeps_the_order():

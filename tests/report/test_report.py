@@ -17,7 +17,8 @@ from workloads.evaluation.history import History
 from workloads.report import drawing
 from workloads.report.choosing import Shown, fixed_cases, galleries
 from workloads.report.comparison import render_comparison
-from workloads.report.gallery import OUTLINE, TILE, WHITE, strip
+from workloads.report.gallery import OUTLINE, TILE, strip
+from workloads.report.overlay import WHITE
 from workloads.report.report import Facts, render_report
 
 ODD_CENTRE, ODD_FINDING = '../분당 <i>"A" 5%', "_기흉 <script>$x_$ 'b'"

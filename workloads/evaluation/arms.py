@@ -22,6 +22,7 @@ class Run:
     scores: Scores
     operating_points: OperatingPoints
     histories: Sequence[History] = ()
+    seen: frozenset[str] = frozenset()  # further image ids that the model learnt from, as in another cohort
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,7 @@ def _refuse_leaks(arms: Sequence[Arm]) -> None:
     named = [(arm.name, run) for arm in arms for run in arm.runs]
     for learner, learnt in named:
         seen = {case.patient for case in learnt.cases if _shaped(learnt, case)}
-        images = {case.image_id for case in learnt.cases if case.patient in seen}
+        images = {case.image_id for case in learnt.cases if case.patient in seen} | learnt.seen
         for judge, judged in named:
             # Pseudonyms differ between storages, but any image that both hold links a patient.
             linked = seen | {case.patient for case in judged.cases if case.image_id in images}
@@ -94,4 +95,4 @@ def _refuse_leaks(arms: Sequence[Arm]) -> None:
 
 def _shaped(run: Run, case: Case) -> bool:
     """Whether the case had a say in the run's weights, its choice of epoch or its thresholds."""
-    return case.split == "validation" or (case.split == "train" and case.centre in run.trained_on)
+    return case.split != "test" and case.centre in run.trained_on

@@ -9,7 +9,7 @@ from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
 
 MOST_BINS = 10
-IMAGES_A_BIN = 20  # at least, where there are that many
+IMAGES_A_BIN = 10  # at least, where there are that many
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class CentreResult:
 
     @property
     def macro(self) -> Estimate | None:
-        return average(list(self.aucs.values()))
+        return average(list(self.aucs.values())) if self.aucs else None
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ def _between(names: Sequence[str], centres: Mapping[str, CentreResult]) -> list[
     found = []
     # Means over different findings would differ for that reason alone.
     shared = [name for name, a in first.aucs.items() if (b := second.aucs.get(name)) and not (a.few or b.few)]
-    a, b = (average([centre.aucs[name] for name in shared]) for centre in (first, second))
-    if a and b and len(shared) > 1:
-        found.append(Difference(names[0], names[1], "auc", MACRO, subtract(a, b), tuple(shared)))
+    if len(shared) > 1:
+        means = (average([centre.aucs[name] for name in shared]) for centre in (first, second))
+        found.append(Difference(names[0], names[1], "auc", MACRO, subtract(*means), tuple(shared)))
     for metric in COMPARED:
         for outcome in first.outcomes:
             a, b = (centre.outcomes[outcome].estimates[metric] for centre in (first, second))

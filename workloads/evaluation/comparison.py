@@ -14,7 +14,7 @@ from workloads.evaluation.paired import Paired, measure, pair_up, paired_t_test
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.settings import EvaluationSettings
-from workloads.evaluation.verdict import counted, listed, measure_name, with_interval
+from workloads.evaluation.verdict import counted, listed, measure_name, unjudged, with_interval
 
 # Sensitivity is traded for specificity by a threshold, so neither alone makes an arm better.
 JUDGED = ("auc", "hit_rate")
@@ -129,12 +129,12 @@ def _verdict(contrasts: Sequence[Contrast]) -> list[str]:
     if all(contrast.p_holm is None for contrast in contrasts):
         return [*sentences, "Too few test patients to judge."]
     if not (real := [contrast for contrast in contrasts if contrast.is_real]):
-        return [*sentences, "No difference is larger than chance explains."]
+        sentences.append("No difference is larger than chance explains.")
     for word, sign in (("Better", 1), ("Worse", -1)):
         gaps = {measure_name(c.metric, c.outcome): sign * c.paired.difference.value for c in real}
         if said := [f"{name} by {gap:.3f}" for name, gap in gaps.items() if gap > 0]:
             sentences.append(f"{word}: {listed(said)}.")
-    return sentences
+    return sentences + unjudged([contrast.p_holm for contrast in contrasts if contrast.metric in JUDGED])
 
 
 def _flat(contrast: Contrast) -> dict[str, Any]:

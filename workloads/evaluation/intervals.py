@@ -80,17 +80,17 @@ def _estimate(values: np.ndarray, patients: int, variance: Callable[[np.ndarray]
     return _from_margins(float(observed), patients, draws, np.abs(limits - observed))
 
 
-def combine(estimates: Sequence[Estimate], weights: Sequence[float]) -> Estimate:
-    """A weighted sum, by recovering variances from the limits (MOVER), which keeps their asymmetry."""
-    draws = np.array([weight * one.draws for one, weight in zip(estimates, weights, strict=True)])
-    margins = np.array([abs(w) * one.margins[:: 1 if w > 0 else -1] for one, w in zip(estimates, weights, strict=True)])
-    spread = np.einsum("isl,ij,jsl->sl", margins, _correlation(draws), margins).clip(min=0)
-    value = float(np.dot(weights, [one.value for one in estimates]))
-    return _from_margins(value, min(one.patients for one in estimates), draws.sum(axis=0), np.sqrt(spread))
-
-
-def average(estimates: Sequence[Estimate]) -> Estimate | None:
-    return combine(estimates, [1 / len(estimates)] * len(estimates)) if estimates else None
+def average(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean of some shares or AUCs, with their variances recovered from their limits (MOVER)."""
+    value, draws = float(np.mean([one.value for one in estimates])), np.array([one.draws for one in estimates])
+    down, up = np.stack([one.margins for one in estimates], axis=1) / len(estimates)
+    widths, leans = (down + up) / 2, (down - up) / 2
+    shared = _correlation(draws) @ widths
+    variance = (widths * shared).sum(axis=0).clip(min=1e-30)
+    # A mean is less skewed than its parts: each leans on it by its squared correlation with the mean.
+    lean = (leans * shared**2).sum(axis=0) / variance
+    margins = (np.sqrt(variance) + np.array([lean, -lean])).clip(0, [[value], [1 - value]])
+    return _from_margins(value, min(one.patients for one in estimates), draws.mean(axis=0), margins)
 
 
 def subtract(first: Estimate, second: Estimate) -> Estimate:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
 
 from workloads.evaluation.centres import COMPARED, MACRO
 from workloads.evaluation.delong import influence
-from workloads.evaluation.intervals import ALPHA, Estimate, Interval, average, combine, subtract
+from workloads.evaluation.intervals import ALPHA, Estimate, Interval, average, subtract
 from workloads.evaluation.localisation import ALL, localisation
 from workloads.evaluation.performance import performance
 from workloads.evaluation.resampling import Resamples
@@ -25,9 +26,9 @@ class Measure:
     runs: Sequence[Estimate]
     influence: np.ndarray | None = None  # of an AUC, averaged over the runs
 
-    @property
+    @cached_property
     def mean(self) -> Estimate:
-        return combine(self.runs, [1 / len(self.runs)] * len(self.runs))
+        return average(self.runs)
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure]) -> Paired:
 
 
 def _pooled(parts: Sequence[Measure]) -> Measure:
-    runs = [mean for run in zip(*(part.runs for part in parts), strict=True) if (mean := average(run))]
+    runs = [average(run) for run in zip(*(part.runs for part in parts), strict=True)]
     pulls = [part.influence for part in parts if part.influence is not None]
     return Measure(runs, np.mean(pulls, axis=0) if pulls else None)
 

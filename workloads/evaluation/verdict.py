@@ -71,14 +71,22 @@ def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequenc
             if leads := [difference for difference in real if (difference.estimate.value > 0) == ahead]:
                 higher, lower = (leads[0].first, leads[0].second)[:: 1 if ahead else -1]
                 sentences.append(f"Higher at {higher} than at {lower}: {listed(map(_gap, leads))}.")
-    if not sentences:
-        return [
-            "No difference between centres in AUC, sensitivity or specificity is larger than chance "
-            "explains. That does not show them to be equal: the intervals say how large a gap could be."
-        ]
     if len(sentences) > MOST_SENTENCES:
-        return [*sentences[:MOST_SENTENCES], "The report's tables mark further differences."]
-    return [*sentences, "Any other gap is within what chance explains, or rests on too few patients."]
+        closing = "The report's tables mark further differences."
+    elif sentences:
+        closing = "No other gap is larger than chance explains."
+    else:
+        closing = (
+            "No gap between centres in AUC, sensitivity or specificity is larger than chance explains. "
+            "That does not show them to be equal: the intervals say how large a gap could be."
+        )
+    return [*sentences[:MOST_SENTENCES], " ".join([closing, *unjudged([gap.p_holm for gap in differences])])]
+
+
+def unjudged(p_values: Sequence[float | None]) -> list[str]:
+    """A sentence on the comparisons that could not be made, so that silence is not read as likeness."""
+    count = list(p_values).count(None)
+    return [f"There are too few patients to judge {count} of the {len(p_values)} comparisons."] if count else []
 
 
 def _gap(difference: Difference) -> str:

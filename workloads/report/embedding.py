@@ -31,13 +31,13 @@ def embedding_chart(sample: Sample) -> Figure | None:
         "By centre": [sample.cases[row].centre for row in rows],
         "By vendor": [sample.cases[row].vendor or UNKNOWN for row in rows],
     }
-    figure, grid = panels(len(views), 4.6)
-    for axes, (title, names) in zip(grid, views.items(), strict=True):
-        names, colours = _palette(names)
+    palettes = [_palette(names) for names in views.values()]
+    figure, grid = panels(len(views), 3.2 + 0.2 * max(len(colours) for _, colours in palettes))
+    for axes, title, (names, colours) in zip(grid, views, palettes, strict=True):
         axes.scatter(
             points[:, 0], points[:, 1], c=[colours[name] for name in names], s=9, linewidths=0, rasterized=True
         )
-        axes.set(title=title, xticks=[], yticks=[], box_aspect=1, anchor="N")
+        axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
         entries = key(colours)
         axes.legend(entries, [str(e.get_label()) for e in entries], loc="upper left", bbox_to_anchor=(0, 0))

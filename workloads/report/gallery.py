@@ -10,14 +10,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from workloads.cohort.store import Cohort
-from workloads.evaluation.localisation import GRID, heat, lesion_mask, lesions_of, peak
+from workloads.evaluation.localisation import GRID, lesion_mask, lesions_of
 from workloads.evaluation.sample import Sample
 from workloads.report.choosing import Shown
 from workloads.report.drawing import MUTED, label
+from workloads.report.overlay import in_grey, with_map
 
 TILE = 224  # pixels, of the longer side
 GAP = 4
-OUTLINE, WHITE = (80, 255, 170), (255, 255, 255)
+OUTLINE = (80, 255, 170)
 SHEET_DPI = 100
 
 
@@ -49,10 +50,12 @@ def strip(cohort: Cohort, samples: Sequence[Sample], shown: Shown) -> Strip:
     mask = lesion_mask(lesions)
     maps, calls = [], []
     for sample in samples:
-        probability = sample.probabilities[shown]
-        positive = probability >= sample.thresholds[shown.finding]
-        maps.append(_outlined(_with_map(original, sample.map(*shown), positive), mask, 1))
-        calls.append(f"called {'positive' if positive else 'negative'}, probability {probability:.2f}")
+        probability, threshold = sample.probabilities[shown], sample.thresholds[shown.finding]
+        positive = probability >= threshold
+        maps.append(_outlined(with_map(original, sample.map(*shown), positive), mask, 1))
+        calls.append(
+            f"called {'positive' if positive else 'negative'} at {probability:.2f} (threshold {threshold:.2f})"
+        )
     present = "present" if lesions else "present, not drawn"
     tiles = tuple(map(_squared, (original, _outlined(original, mask, 2), *maps)))
     return Strip(finding, present if samples[0].labels[shown] == 1 else "absent", tuple(calls), tiles)
@@ -80,21 +83,7 @@ def sheet(title: str, strips: Sequence[Strip]) -> Figure:
 
 def _radiograph(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
     size = [max(round(TILE * side / max(rows, columns)), 1) for side in (columns, rows)]
-    small = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    low, high = np.percentile(small, [0.5, 99.5])
-    grey = (((small - low) / max(high - low, 1)).clip(0, 1) * 255).astype(np.uint8)
-    return cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-
-
-def _with_map(picture: np.ndarray, activation: np.ndarray, positive: bool) -> np.ndarray:
-    """Every map has a peak, so that of a negative call is drawn faintly."""
-    height, width = picture.shape[:2]
-    warmth = heat(activation, width, height).clip(0, 1)
-    colours = cv2.applyColorMap((warmth * 215).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-    opacity = (warmth * 2).clip(max=1)[..., None] * (0.55 if positive else 0.28)
-    blended = np.ascontiguousarray(picture * (1 - opacity) + colours * opacity, np.uint8)
-    x, y = peak(activation)
-    return cv2.drawMarker(blended, (int(x * width), int(y * height)), WHITE, cv2.MARKER_CROSS, 9)
+    return in_grey(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
 
 
 def _outlined(picture: np.ndarray, mask: np.ndarray, thickness: int) -> np.ndarray:
