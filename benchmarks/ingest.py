@@ -2,6 +2,7 @@
 
 python benchmarks/ingest.py make DIR      writes the files, about 3 GB
 python benchmarks/ingest.py peer DIR      beside MONAI, which needs python-gdcm for JPEG Lossless
+python benchmarks/ingest.py tuned DIR     MONAI alone, where pydicom's first choice of decoder is slow
 python benchmarks/ingest.py scale DIR     15,000 and 150,000 small images
 """
 
@@ -138,6 +139,22 @@ def monai(folder: Path) -> None:
     assert sum(loader) == len(files)
 
 
+def monai_tuned(folder: Path) -> None:
+    """Without GDCM, pydicom turns to pyjpegls and Pillow, which are faster."""
+    from pydicom import uid
+    from pydicom.pixels import get_decoder
+
+    for syntax in uid.JPEGLSLossless, uid.JPEG2000Lossless:
+        get_decoder(syntax).remove_plugin("gdcm")
+    monai(folder)
+
+
+def tuned(root: Path) -> None:
+    for syntax in "JPEG-LS", "JPEG 2000":
+        print(f"{syntax}: {timed(sys.executable, __file__, 'monai_tuned', root / syntax).seconds:.1f} s")
+        shutil.rmtree(root / syntax / "runs")
+
+
 def ingest(folder: Path, decoded: int) -> Timing:
     timing = timed(CXR, "ingest", folder / "study.yaml", "--json")
     result = json.loads(timing.printed)
@@ -159,12 +176,12 @@ def both(folder: Path, files: int) -> tuple[float, float, float]:
     return theirs, ours, size / 1e6
 
 
-def peer(root: Path, syntaxes: Iterable[str] = FILES) -> None:
+def peer(root: Path) -> None:
     their_start, our_start, _ = both(root / "start", START_FILES)
     print(f"Start-up: MONAI {their_start:.1f} s, cxr {our_start:.1f} s\n")
     print("| syntax | files | MONAI s | cxr s | whole command | steady state | MB an image |")
     wholes, steadies = [], []
-    for syntax in syntaxes:
+    for syntax in FILES:
         theirs, ours, megabytes = both(root / syntax, FILES[syntax])
         wholes.append(theirs / ours)
         steadies.append((theirs - their_start) / (ours - our_start))
@@ -184,9 +201,11 @@ def scale(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (make, peer, scale, monai)}
+    steps = {step.__name__: step for step in (make, peer, tuned, scale, monai, monai_tuned)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--syntax", action="append", choices=FILES, help="time only these")
     arguments = parser.parse_args()
+    FILES = {syntax: FILES[syntax] for syntax in arguments.syntax or FILES}
     steps[arguments.step](arguments.folder.absolute())
