@@ -96,13 +96,14 @@ def _find(reference: str, storage: str | None) -> "SavedModel":
 
 def _summary(predicted: "Predicted", model: "SavedModel", folder: "OutFolder") -> dict[str, Any]:
     scored = [row for row in predicted.rows if not row.reason]
+    outcomes = (*model.findings, "abnormal")
     summary = {
         "predictions": folder.table,
         "outputs": folder.own,
         "files": len(predicted.rows),
         "scored": len(scored),
         "reused": predicted.reused,
-        "positive": {name: sum(row.cells[f"{name}_positive"] for row in scored) for name in model.findings},
+        "positive": {name: sum(row.cells[f"{name}_positive"] for row in scored) for name in outcomes},
         "not_scored": dict(Counter(row.reason for row in predicted.rows if row.reason).most_common()),
     }
     if folder.wanted.dicom:
@@ -115,7 +116,7 @@ def _show(summary: dict[str, Any]) -> None:
 
     earlier = f", {summary['reused']} of them earlier" if summary["reused"] else ""
     lines = [f"Scored {summary['scored']} of {summary['files']} files{earlier}."]
-    lines += [f"{count:>7}  called positive for {name}" for name, count in summary["positive"].items()]
+    lines += [f"{count:>7}  called positive: {name}" for name, count in summary["positive"].items()]
     lines += [f"{count:>7}  not scored: {reason}" for reason, count in summary["not_scored"].items()]
     if count := summary.get("without_dicom"):
         lines.append(f"{count:>7}  got no DICOM results: not DICOM, or without study, series and instance UIDs")

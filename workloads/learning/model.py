@@ -75,8 +75,8 @@ class SavedModel:
             saved: dict[str, Any] = file.read_json()
             if saved["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was saved by a newer cxr-curriculum. Upgrade to use it.")
-            if not (folder / WEIGHTS).exists():
-                raise InputError(f"{folder} has no {WEIGHTS}. Copy the whole model folder.")
+            if missing := [name for name in FILES if not (folder / name).exists()]:
+                raise InputError(f"{folder} has no {missing[0]}. Copy the whole model folder.")
             network, points = ModelSettings(**saved["network"]), OperatingPoints.parse(saved["operating_points"])
             return SavedModel(folder, network, points, saved["cohort"], tuple(saved["centres"]))
         except (FileNotFoundError, NotADirectoryError) as error:

@@ -1,6 +1,7 @@
 """A prediction as two DICOM objects of its image's study: a Secondary Capture and a structured report (TID 1500)."""
 
 from io import BytesIO
+from typing import Any
 
 import cv2
 import highdicom as hd
@@ -29,12 +30,14 @@ CALL = Code("CALL", SCHEME, "Call at the model's threshold")
 RADIOGRAPHY = Code("399208008", "SCT", "Plain chest X-ray")
 PERCENT = Code("%", "UCUM", "%")
 
+Group = hd.sr.MeasurementsAndQualitativeEvaluations | hd.sr.PlanarROIMeasurementsAndQualitativeEvaluations
+
 
 def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Prediction, model: str) -> dict[str, bytes]:
     """The UIDs follow from the image and the model, so a PACS that is sent a result twice keeps one."""
     image = fingerprint(origin["SOPInstanceUID"], cv2.sumElems(picture))  # some exports give all files one UID
 
-    def common(name: str) -> dict[str, object]:
+    def common(name: str) -> dict[str, Any]:
         return {
             "series_instance_uid": _uid(model, name, origin["SeriesInstanceUID"]),
             "series_number": SERIES_NUMBERS[name],
@@ -56,7 +59,7 @@ def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Predi
         return {name: _encoded(_with(result, copied)) for name, result in made.items()}
 
 
-def _capture(source: Dataset, picture: np.ndarray, orientation: str, common: dict) -> Dataset:
+def _capture(source: Dataset, picture: np.ndarray, orientation: str, common: dict[str, Any]) -> Dataset:
     capture = hd.sc.SCImage(
         picture,
         "RGB",
@@ -85,7 +88,9 @@ def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
         x, y = prediction.peaks[finding]
         sharing = sum(prediction.peaks[other] == (x, y) for other in called[:number])
         _write(picture, f"{finding} {prediction.probabilities[finding]:.0%}", x + line, y + line * sharing, line)
-    _write(picture, NOTICE if called else f"No finding called. {NOTICE}", 0, len(picture), line)
+    verdict = "Called abnormal" if prediction.positive[ABNORMAL] else "Not called abnormal"
+    _write(picture, f"{verdict} ({prediction.probabilities[ABNORMAL]:.0%})", 0, len(picture) - 2 * line, line)
+    _write(picture, NOTICE, 0, len(picture) - line, line)
     return picture
 
 
@@ -99,7 +104,7 @@ def _write(picture: np.ndarray, text: str, x: int, y: int, line: int) -> None:
     cv2.putText(picture, text, (x + margin, y + line - margin), *font, WHITE, thickness, cv2.LINE_AA)
 
 
-def _report(source: Dataset, prediction: Prediction, model: str, common: dict) -> Dataset:
+def _report(source: Dataset, prediction: Prediction, model: str, common: dict[str, Any]) -> Dataset:
     device = hd.sr.DeviceObserverIdentifyingAttributes(_uid(model), name=f"{MAKER} {model}")
     content = hd.sr.MeasurementReport(
         hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(codes.DCM.Device, device)),
@@ -114,12 +119,12 @@ def _report(source: Dataset, prediction: Prediction, model: str, common: dict) -
     return report
 
 
-def _group(source: Dataset, prediction: Prediction, name: str, report_uid: str) -> hd.sr.ContentSequence:
+def _group(source: Dataset, prediction: Prediction, name: str, report_uid: str) -> Group:
     """A finding's probability and call. Only a positive call has a place, since viewers draw every place."""
     positive = prediction.positive[name]
     meaning = " ".join(name.replace("\\", "/").split()).encode()[:LONGEST_MEANING].decode(errors="ignore")
     percent = round(100 * prediction.probabilities[name], 4)
-    items = {
+    items: dict[str, Any] = {
         "tracking_identifier": hd.sr.TrackingIdentifier(_uid(report_uid, name), name),
         "finding_type": Code(fingerprint(name), SCHEME, meaning),
         "measurements": [hd.sr.Measurement(codes.DCM.CertaintyOfFinding, percent, PERCENT)],

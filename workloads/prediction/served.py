@@ -1,5 +1,8 @@
 """The loader of the MLflow model. It travels with the model, and needs nothing of MLflow's."""
 
+import binascii
+from base64 import b64decode
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -30,6 +33,9 @@ class Served:
         # MLflow lets text pass for binary, and the predictor would take text for a path on the server.
         if not isinstance(image, bytes | bytearray):
             return {REASON: "not a file's bytes; send the file itself, in JSON as base64"}
+        # MLflow decodes base64 in a request's `dataframe_...`, but not in its `inputs`. No image file is valid base64.
+        with suppress(binascii.Error):
+            image = b64decode(image.replace(b"\n", b""), validate=True)
         try:
             return {**self.predictor.predict(bytes(image), polarity).cells(), REASON: ""}
         except Rejected as rejected:

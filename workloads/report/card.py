@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from workloads.cohort.store import Cohort
 from workloads.evaluation.evaluate import Evaluation, Metrics
+from workloads.evaluation.settings import ABNORMAL
 from workloads.report.report import Facts
 
 MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "hit_rate": "hit rate"}
@@ -12,6 +13,7 @@ MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specific
 
 def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
     points = evaluation.operating_points
+    outcomes = dict(zip((*points.findings, ABNORMAL), (*points.points, points.abnormal), strict=True))
     backbone, size = facts.settings["model.backbone"], facts.settings["model.image_size"]
     lines = [
         f"# {_text(facts.study)}",
@@ -22,13 +24,16 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         f"{_text(', '.join(facts.trained_on))} (cohort `{cohort.fingerprint}`) with the `{facts.recipe}` recipe.",
         "Results at another hospital are unknown until measured there, with `cxr evaluate`.",
         "",
+        "To score images, run `cxr predict THIS_FOLDER PATH... --out DIR`. Only a DICOM file's tags can show that it "
+        "is no frontal chest: any grey PNG or JPEG gets a score.",
+        "",
         "## Thresholds",
         "",
         "Probabilities are calibrated on validation images, so they reflect that cohort's prevalences.",
         "",
         *_table(
-            ("finding", "threshold", "rule"),
-            ((name, f"{p.threshold:.3f}", p.rule) for name, p in zip(points.findings, points.points, strict=True)),
+            ("finding", "threshold", "rule", "validation positives", "validation negatives"),
+            ((name, f"{p.threshold:.3f}", p.rule, p.positives, p.negatives) for name, p in outcomes.items()),
         ),
     ]
     for centre, metrics in evaluation.metrics.items():
@@ -40,12 +45,8 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
             "",
         ]
         rows = (
-            (
-                name,
-                metrics[f"positives/{name}"],
-                *(with_bounds(metrics, measure, name) for measure in MEASURES),
-            )
-            for name in (*points.findings, "abnormal")
+            (name, metrics[f"positives/{name}"], *(with_bounds(metrics, measure, name) for measure in MEASURES))
+            for name in outcomes
         )
         lines += _table(("finding", "positives", *MEASURES.values()), rows)
     return "\n".join([*lines, ""])

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+from tests.hospital import FINDINGS, Site, by_path, picture, write_dicom
+from tests.models import TOLERANCE, near_lesion, random_model, spot_model, write_planted
+from workloads.cohort.radiograph import Rejected, resize
+from workloads.errors import InputError
+from workloads.evaluation.predictions import predictions_table
+from workloads.learning.scoring import score
+from workloads.learning.team import Team
+from workloads.prediction import load_model
+
+
+@pytest.fixture(scope="module")
+def predictor(tmp_path_factory):
+    return load_model(random_model(tmp_path_factory.mktemp("model")).folder.uri, "cpu")
+
+
+def test_a_file_gets_the_probability_that_evaluation_gave_it(predictor, tmp_path):
+    site = Site(tmp_path)
+    files = site["A"].add_many(range(20))
+    done = site.ingest()
+    cases = done.cohort.cases
+    scores = score(predictor.network, done.cohort, cases, Team(torch.device("cpu")))
+    table = predictions_table(FINDINGS, cases, scores, predictor.model.operating_points).to_pylist()
+    file_of = {by_path(done)[file.name]["image_id"]: file for file in files}
+
+    assert np.std([row["nodule"] for row in table]) > 100 * TOLERANCE
+    for row in table:
+        expected = {name: row[name] for name in (*FINDINGS, "abnormal")}
+        assert predictor.predict(file_of[row["image_id"]]).probabilities == pytest.approx(expected, abs=TOLERANCE)
+
+
+def test_an_image_scores_the_same_in_any_batch(predictor):
+    squares = [resize(picture(number), 32) for number in range(9)]
+    together = predictor.predict_squares(squares, [(48, 40)] * 9)
+    for square, among_others in zip(squares, together, strict=True):
+        (alone,) = predictor.predict_squares([square], [(48, 40)])
+        assert alone.cells() == pytest.approx(among_others.cells(), abs=TOLERANCE)
+
+
+def test_a_planted_lesion_comes_back_at_its_own_coordinates(tmp_path):
+    model = load_model(spot_model(tmp_path / "model").folder.uri)
+    prediction = model.predict(write_planted(tmp_path / "planted.dcm"))
+    assert near_lesion(*prediction.peaks["nodule"])
+    assert (prediction.positive["nodule"], prediction.positive["effusion"]) == (True, False)
+
+
+def test_a_lateral_is_refused_with_its_reason(predictor, tmp_path):
+    write_dicom(tmp_path / "side.dcm", picture(1), "P1", ViewPosition="LL")
+    with pytest.raises(Rejected, match="lateral"):
+        predictor.predict((tmp_path / "side.dcm").read_bytes())
+
+
+def test_weights_that_are_cut_short_are_refused(tmp_path):
+    model = random_model(tmp_path)
+    model.weights.write_bytes(model.weights.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"weights\.safetensors is damaged"):
+        load_model(tmp_path)
+
+
+def test_a_score_that_is_no_number_never_passes_for_a_negative(tmp_path):
+    model = random_model(tmp_path)
+    weights = safetensors.torch.load(model.weights.read_bytes()) | {"head.bias": torch.full([2], torch.nan)}
+    model.weights.write_bytes(safetensors.torch.save(weights))
+    with pytest.raises(InputError, match="not numbers"):
+        load_model(tmp_path).predict(write_planted(tmp_path / "planted.dcm"))
