@@ -9,8 +9,10 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
+import threading
 from pathlib import Path
 from unittest.mock import patch
 
@@ -51,7 +53,7 @@ def cores() -> int:
     from ray._private.utils import get_num_cpus
 
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(min(allowed, get_num_cpus()), 1)
+    return max(min(allowed, int(get_num_cpus())), 1)
 
 
 def prepare() -> None:
@@ -66,15 +68,24 @@ def prepare() -> None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
-def connect(*, dashboard: bool = False) -> None:
+def connect() -> None:
     """Join the cluster at RAY_ADDRESS, or else start one that ends with this process. Later calls do nothing."""
     import ray
 
     if ray.is_initialized():
         return
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     if is_embedded():
-        _start(dashboard)
-        return
+        _start()
+    else:
+        _join()
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler would end the job without a checkpoint
+
+
+def _join() -> None:
+    import ray
+
     try:
         ray.init(logging_level=logging.WARNING)
     except ConnectionError as error:
@@ -84,7 +95,7 @@ def connect(*, dashboard: bool = False) -> None:
         ) from error
 
 
-def _start(dashboard: bool) -> None:
+def _start() -> None:
     import ray
     from ray._private import ray_constants
 
@@ -99,7 +110,7 @@ def _start(dashboard: bool) -> None:
         ray.init(
             address="local",
             num_cpus=cores(),
-            include_dashboard=dashboard,
+            include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
             _temp_dir=folder,

@@ -30,7 +30,7 @@ class Epoch:
 
 def best_of(epochs: Sequence[Epoch]) -> Epoch:
     """The one whose weights are kept: the highest score, and of equals or without scores the latest."""
-    return max(epochs, key=lambda epoch: (epoch.score or 0, epoch.number))
+    return max(epochs, key=lambda epoch: (epoch.score is not None, epoch.score or 0, epoch.number))
 
 
 @dataclass(frozen=True)

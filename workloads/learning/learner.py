@@ -20,7 +20,7 @@ from workloads.learning.network import Network
 from workloads.learning.optimiser import make_optimiser
 from workloads.learning.sampling import Example
 from workloads.learning.stage import Stage
-from workloads.learning.team import Team
+from workloads.learning.team import T, Team
 from workloads.learning.views import render, warp
 
 SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
@@ -39,7 +39,7 @@ class Learner:
 
         fit = stage.train.images_per_pass
         if fit == "auto":
-            fit = hardware.images_that_fit(self.network, stage.side, team)
+            fit = hardware.images_that_fit(self.network, stage.side(stage.schedule.epochs), team)
         self._passes = -(-stage.schedule.batch_size // (team.size * fit))
         self._batch_norm = batch_norm_mode(stage.schedule.batch_size // (team.size * self._passes), team)
         if self._batch_norm == "shared":
@@ -59,36 +59,36 @@ class Learner:
                 torch.compile(render, dynamic=False),
             )
 
-    def passes(self, batch: Sequence[Example]) -> list[Sequence[Example]]:
+    def passes(self, batch: Sequence[T]) -> list[Sequence[T]]:
         """This worker's share of a batch, in as many parts as every other worker has."""
         count = self._team.size * self._passes
         return list(
             self._team.share([batch[len(batch) * i // count : len(batch) * (i + 1) // count] for i in range(count)])
         )
 
-    def step(self, batch: Sequence[Example], loaded: Iterator[Batch], rate: float) -> Tensor:
+    def step(self, batch: Sequence[Example], loaded: Iterator[Batch], side: int, rate: float) -> Tensor:
         """Learn from `batch`, whose `passes` come next in `loaded`. Returns this worker's part of its loss."""
-        loss = self.backward(batch, loaded)
+        loss = self.backward(batch, loaded, side)
         self._optimiser.param_groups[0]["lr"] = rate
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()
         return loss
 
-    def backward(self, batch: Sequence[Example], loaded: Iterator[Batch]) -> Tensor:
-        self._train()
+    def backward(self, batch: Sequence[Example], loaded: Iterator[Batch], side: int) -> Tensor:
+        self.training_network()
         known = np.array([[label is not None for label in example.labels] for example in batch]).sum(axis=0)
         counts = torch.from_numpy(known).to(self._team.device, non_blocking=True)
         total = torch.zeros((), device=self._team.device)
         for left in reversed(range(self._passes)):
             with self._ddp.no_sync() if self._ddp and left else nullcontext():
-                loss = self._loss(next(loaded), counts)
+                loss = self._loss(next(loaded), side, counts)
                 self._scaler.scale(loss * self._team.size).backward()  # DDP averages what must be summed
             total += loss.detach()
         return total
 
-    def _loss(self, batch: Batch, known: Tensor) -> Tensor:
-        images = self._render(batch.pixels, batch.views, self._stage.side)
+    def _loss(self, batch: Batch, side: int, known: Tensor) -> Tensor:
+        images = self._render(batch.pixels, batch.views, side)
         with hardware.mixed_precision(self._team.device):
             logits, maps, _ = self._forward(images)
         loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights)
@@ -97,12 +97,13 @@ class Learner:
             loss = loss + weight * map_loss(maps, masks, self._class_weights, self._stage.schedule.batch_size)
         return loss
 
-    def _train(self) -> None:
+    def training_network(self) -> Network:
         if self._batch_norm == "frozen":
             for module in self.network.modules():
                 module.training = not isinstance(module, _BatchNorm)
         elif not self.network.training:
             self.network.train()
+        return self.network
 
     def agreed(self) -> Network:
         """The network, with the leader's batch norm statistics on every worker."""

@@ -79,7 +79,8 @@ class _Loop:
         loaded = _timed(read_ahead(self.cohort, passes, self.team.device), tally)
         losses, since = [], time.monotonic()
         for batch in batches:
-            losses.append(self.learner.step(batch, loaded, learning_rate(self.stage, self.step, self.steps)))
+            rate = learning_rate(self.stage, self.step, self.steps)
+            losses.append(self.learner.step(batch, loaded, self.stage.side(number), rate))
             tally.steps += 1
             if tally.steps % STEPS_BETWEEN_CHECKS and tally.steps < self.sampler.steps:
                 continue
@@ -100,7 +101,7 @@ class _Loop:
 
     def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
         started, examples, tally = time.monotonic(), self.sampler.validation, self.state.tally
-        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side, self.team)
+        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side(number), self.team)
         self.finite(float(logits.sum()))
         centres = np.array([example.case.centre for example in examples])
         labels = np.array([example.labels for example in examples], np.float32).reshape(logits.shape)
@@ -114,7 +115,7 @@ class _Loop:
             data_wait=tally.waited / tally.seconds,
             workers=self.team.size,
             validation=validate(self.cohort.findings, centres, labels, logits),
-            score=merit(self.stage, centres, labels, logits),
+            score=merit(self.stage, number, centres, labels, logits),
         )
         return epoch, logits
 

@@ -48,8 +48,11 @@ class TrainSettings(Settings):
     patch: Schedule = Field(description="The patch stage.")
     whole: Schedule = Field(description="The whole-image stage.")
     optimiser: Literal["sgd", "adamw"] = Field(description="The paper's SGD with decay, or AdamW in one cycle.")
-    sampling: Literal["smallest", "even"] = Field(
-        description="Each epoch draws from every class as many images as the smallest has, or an even share of all."
+    sampling: Literal["all", "smallest"] = Field(
+        description="An epoch holds every image, or of each class as many as the smallest class has."
+    )
+    small_share: float = Field(
+        ge=0, lt=1, description="This share of the whole-image epochs comes first, at five eighths of the side."
     )
     mirror: bool = Field(description="Mirror half of the training images.")
     keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
@@ -82,14 +85,15 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {
         "model": {"pooling": "log-sum-exp", "fine_map": True},
         "train": {
-            "patch": {"epochs": 5, "learning_rate": 3e-4, "batch_size": 32},
-            "whole": {"epochs": 4, "learning_rate": 3e-4, "batch_size": 32},
+            "patch": {"epochs": 2, "learning_rate": 3e-4, "batch_size": 32},
+            "whole": {"epochs": 10, "learning_rate": 3e-4, "batch_size": 32},
             "optimiser": "adamw",
-            "sampling": "even",
+            "sampling": "all",
+            "small_share": 0.6,
             "mirror": True,
             "keep": "best-auc",
         },
-        "loss": {"positive_weight": 2, "map_weight": 1},
+        "loss": {"positive_weight": 2, "map_weight": 3},
     },
     "paper": {
         "model": {"pooling": "average", "fine_map": False},
@@ -98,6 +102,7 @@ RECIPES: dict[str, dict[str, Any]] = {
             "whole": {"epochs": 300, "learning_rate": 5e-5, "batch_size": 32},
             "optimiser": "sgd",
             "sampling": "smallest",
+            "small_share": 0,
             "mirror": False,
             "keep": "lowest-loss",
         },

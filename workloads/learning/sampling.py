@@ -12,9 +12,7 @@ import numpy as np
 from workloads.cohort.case import Case, Lesion
 from workloads.cohort.store import Cohort
 from workloads.learning.stage import Stage
-from workloads.learning.views import Augmentation, View, patch_view, whole_view
-
-STILL = Augmentation(degrees=0, zoom=0, shift=0)
+from workloads.learning.views import PATCH, Augmentation, View, patch_view, whole_view
 
 
 class Example(NamedTuple):
@@ -44,20 +42,23 @@ class Sampler:
             self._classes = _whole_classes(training)
             # Every centre gets a validation curve; only the stage's own take part in choosing an epoch.
             held_out = [Source(case) for case in cohort.cases if case.split == "validation"]
-        self.validation = [self._example(source, self._still(source, random)) for source in held_out]
-        self._quotas = _quotas([len(group) for group in self._classes], stage.train.sampling, len(training), stage.name)
-        self.steps = -(-sum(self._quotas) // stage.schedule.batch_size)
+        self.validation = [self._example(source, _still(source)) for source in held_out]
+        if stage.name == "whole" and stage.train.sampling == "all":
+            self._classes = [[Source(case) for case in training]]
+        self.steps = -(-len(self._draw(random)) // stage.schedule.batch_size)
 
     def batches(self, epoch: int) -> list[list[Example]]:
+        """Whole batches: the last is filled up from the start."""
         random, size = self._random(epoch), self._stage.schedule.batch_size
-        drawn = [
-            group[i]
-            for group, quota in zip(self._classes, self._quotas, strict=True)
-            for i in np.resize(random.permutation(len(group)), quota)
-        ]
+        drawn = self._draw(random)
         sources = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
         examples = [self._example(source, self._moved(source, random)) for source in sources]
         return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+    def _draw(self, random: np.random.Generator) -> list[Source]:
+        if self._stage.train.sampling == "smallest":
+            return _under_sampled(self._classes, random)
+        return [source for group in self._classes for source in group]
 
     def _random(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
@@ -67,14 +68,15 @@ class Sampler:
             return whole_view(self._augmentation, random)
         return patch_view(source.around, self._augmentation, random)
 
-    def _still(self, source: Source, random: np.random.Generator) -> View:
-        return View() if source.around is None else View(*source.around.middle, side=0.5)
-
     def _example(self, source: Source, view: View) -> Example:
         case = source.case
         if source.around is None:
             return Example(case, view, case.labels)
         return Example(case, view, patch_labels(case, view, self._findings, self._drawn))
+
+
+def _still(source: Source) -> View:
+    return View() if source.around is None else View(*source.around.middle, side=PATCH)
 
 
 def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str]) -> tuple[bool | None, ...]:
@@ -114,8 +116,7 @@ def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.ra
     return [group for group in classes if group]
 
 
-def _quotas(sizes: Sequence[int], sampling: str, images: int, stage: str) -> list[int]:
-    """How many of each class an epoch draws."""
-    if sampling == "smallest":
-        return [min(sizes)] * len(sizes)
-    return [-(-sum(sizes) // len(sizes))] * len(sizes)
+def _under_sampled(classes: Sequence[Sequence[Source]], random: np.random.Generator) -> list[Source]:
+    """As many of each class as the smallest has."""
+    smallest = min(map(len, classes))
+    return [group[i] for group in classes for i in random.permutation(len(group))[:smallest]]

@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 METHOD_VERSION = 1  # raised when the same settings would train other weights
 
+SMALL = 5 / 8  # of the side, which is 39% of the work
+SMALLEST_SIDE = 128
+
 # How the work is done, or which stages there are, and not what a stage computes.
 _NOT_THE_METHOD = {"workers", "images_per_pass", "compile", "checkpoint_seconds", "centres", "curriculum"}
 
@@ -42,10 +45,14 @@ class Stage:
     def schedule(self) -> Schedule:
         return self.train.patch if self.name == "patch" else self.train.whole
 
-    @property
-    def side(self) -> int:
-        """Of what the network sees. A patch has half the image's side, at the same resolution."""
-        return self.model.image_size // 2 if self.name == "patch" else self.model.image_size
+    def side(self, epoch: int) -> int:
+        """Of what the network sees in that epoch. A patch has half the image's side, at the same resolution."""
+        size = self.model.image_size
+        if self.name == "patch":
+            return size // 2
+        if epoch <= self.train.small_share * self.schedule.epochs:
+            return min(max(round(size * SMALL / 32) * 32, SMALLEST_SIDE), size)
+        return size
 
     @property
     def checkpoint(self) -> Location:

@@ -29,9 +29,9 @@ def validate(
     return results
 
 
-def merit(stage: Stage, centres: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> float | None:
-    """Higher is better. The patch stage has none, and hands on its last weights."""
-    if stage.name == "patch":
+def merit(stage: Stage, epoch: int, centres: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> float | None:
+    """Higher is better. Patches and small images have none, since the model will be used on neither."""
+    if stage.side(epoch) != stage.model.image_size:
         return None
     own = np.isin(centres, stage.centres)
     if stage.train.keep == "lowest-loss":

@@ -66,7 +66,7 @@ def patch_view(lesion: Lesion, augmentation: Augmentation, random: np.random.Gen
     cos, sin = math.cos(view.angle), math.sin(view.angle)
     wide, high = max(x - lesion.left, lesion.right - x), max(y - lesion.top, lesion.bottom - y)
     slack = np.maximum(side / 2 - np.array([cos * wide + abs(sin) * high, cos * high + abs(sin) * wide]), 0)
-    along, down = np.clip(np.array([view.x - 0.5, view.y - 0.5]) * side, -slack, slack).tolist()
+    along, down = np.clip([view.x - 0.5, view.y - 0.5], -slack, slack).tolist()
     return view._replace(x=x + cos * along - sin * down, y=y + sin * along + cos * down, side=side)
 
 

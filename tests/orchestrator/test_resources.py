@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator.resources import Node, Workers, plan_trials, plan_workers
+from workloads.errors import InputError
+
+LAPTOP, GPUS = [Node(8, 0)], [Node(4, 0), Node(32, 4), Node(8, 4)]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "nodes", "expected"),
+    [
+        ("auto", LAPTOP, Workers(1, 8, False)),
+        (3, LAPTOP, Workers(3, 2, False)),
+        ("auto", GPUS, Workers(8, 2, True)),
+        (2, GPUS, Workers(2, 4, True)),
+    ],
+)
+def test_workers_get_what_the_cluster_has(wanted, nodes, expected):
+    assert plan_workers(wanted, nodes, 32) == expected
+
+
+@pytest.mark.parametrize(("wanted", "nodes", "batch"), [(9, LAPTOP, 32), (9, GPUS, 32), (4, GPUS, 2)])
+def test_workers_that_could_never_start_are_refused(wanted, nodes, batch):
+    with pytest.raises(InputError, match=r"train\.workers"):
+        plan_workers(wanted, nodes, batch)
+    with pytest.raises(InputError, match=r"train\.workers"):
+        plan_trials(wanted, nodes, batch, 10)
+
+
+@settings(derandomize=True)
+@given(
+    st.lists(st.builds(Node, st.integers(2, 64), st.sampled_from([0, 2, 8])), min_size=1, max_size=4),
+    st.integers(1, 2),
+    st.integers(1, 50),
+)
+def test_concurrent_trials_always_fit_together(nodes, wanted, trials):
+    workers, concurrent = plan_trials(wanted, nodes, 32, trials)
+    assert 1 <= concurrent <= trials
+    assert workers.count == wanted
+    assert workers.room(nodes) >= concurrent * wanted

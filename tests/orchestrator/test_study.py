@@ -1,0 +1,105 @@
+import re
+
+import pytest
+
+from orchestrator.study import load_study
+from orchestrator.study_file import split_list
+from workloads.errors import InputError
+
+PLAIN = """\
+findings: [nodule, effusion]
+centres:
+  AMC: {images: amc, labels: amc.csv}
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    (tmp_path / "study").mkdir()
+    monkeypatch.chdir(tmp_path)
+
+    def load(*overrides, text=PLAIN, encoding="utf-8"):
+        (tmp_path / "study/chest.yaml").write_bytes(text.encode(encoding))
+        return load_study(tmp_path / "study/chest.yaml", overrides)
+
+    return load
+
+
+def test_a_bare_study_gets_resnet50_at_1024(load, tmp_path):
+    study = load()
+    assert (study.name, study.model.backbone, study.model.image_size) == ("chest", "resnet50", 1024)
+    assert study.storage.uri == str(tmp_path / "study/runs")
+
+
+def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
+    study = load("storage=out", "centres.AMC.labels.blank=absent", "model.weights=w.pth")
+    assert study.storage.uri == str(tmp_path / "out")
+    assert study.model.weights == str(tmp_path / "w.pth")
+    assert study.centres["AMC"].labels.file.uri == str(tmp_path / "study/amc.csv")
+    assert load("storage=s3://bucket/runs/").storage.uri == "s3://bucket/runs"
+
+
+def test_a_recipe_is_only_defaults(load):
+    paper = load("recipe=paper", "train.whole.epochs=7")
+    assert (paper.train.optimiser, paper.train.whole.learning_rate, paper.train.whole.epochs) == ("sgd", 5e-5, 7)
+    assert (paper.model.pooling, paper.loss.map_weight, paper.train.keep) == ("average", 0, "lowest-loss")
+
+
+def test_yaml_does_not_retype_what_the_user_wrote(load):
+    study = load(
+        text=PLAIN.replace("AMC", "NO") + "name: 007\nseed: 010\ntrain:\n  whole: {learning_rate: 1e-4}\nloss:\n"
+    )
+    assert (list(study.centres), study.name, study.seed, study.train.whole.learning_rate) == (["NO"], "007", 10, 1e-4)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_notepad_reads_the_same(load, encoding):
+    text = PLAIN + "name: 흉부\n"
+    assert load(text=text.replace("\n", "\r\n"), encoding=encoding) == load(text=text)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("train.whole.learning_rat=1", "train.whole: unknown key 'learning_rat'. Did you mean 'learning_rate'?"),
+        ("trian.workers=2", "Did you mean 'train'?"),
+        ("loss.class_weights.nodul=2", "Did you mean 'nodule'?"),
+        ("loss.positive_weights.nodul=2", "Did you mean 'nodule'?"),
+        ("train.centres=AMX", "Did you mean 'AMC'?"),
+        ("train.whole.learning_rate=nan", "finite"),
+        ("train.whole.learning_rate=0,001", "'0,001'"),
+        ("model.image_size=100000", "less than or equal to 4096"),
+        ("findings=[a, A]", "listed twice"),
+        ("findings=[a, a_x]", "column of the results"),
+        ("recipe=papper", "'default' or 'paper'"),
+        ("seed", "key=value"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_mend(load, override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(override)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (PLAIN + "seed: 1\nseed: 2\n", "line 5: 'seed' is given twice"),
+        (PLAIN + "train:\n\tworkers: 2\n", "spaces, not tabs"),
+        (PLAIN + 'storage: "C:\\data\\runs"\n', "forward slashes"),
+        (PLAIN + "name: !!python/object/apply:os.getcwd []\n", "line 4"),
+        (
+            "a: &a [x, x]\n"
+            + "".join(f"{b}: &{b} [{f'*{a},' * 9}]\n" for a, b in zip("abcdefg", "bcdefgh", strict=True)),
+            "expands",
+        ),
+        ("", "no `key: value` settings"),
+        ("findings: [a]\n", "centres: is required"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_line(load, text, message):
+    with pytest.raises(InputError, match=rf"(?s)chest\.yaml.*{re.escape(message)}"):
+        load(text=text)
+
+
+def test_varied_values_may_be_lists():
+    assert split_list("all, [A,B],{x: 1, y: 2}") == ["all", "[A,B]", "{x: 1, y: 2}"]

@@ -1,0 +1,56 @@
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mlflow.utils.validation import _validate_metric_name
+
+from orchestrator.tracking.address import embedded_uri, tracking_uri, without_password
+from orchestrator.tracking.experiment import Experiment, safe_key
+from workloads.errors import InputError
+from workloads.storage import Location
+
+names = st.text(st.characters(codec="utf-8") | st.sampled_from("./ <%"), min_size=1, max_size=8)
+
+
+@pytest.fixture(scope="module")
+def uri(tmp_path_factory):
+    return embedded_uri(Location.of(tmp_path_factory.mktemp("mlflow") / "50% 흉부?"))
+
+
+@settings(derandomize=True, deadline=None)
+@given(names, names)
+def test_any_name_gives_a_key_that_mlflow_takes(finding, centre):
+    assert _validate_metric_name(safe_key(f"auc/{finding}/{centre}")) is None
+
+
+def test_plain_and_korean_names_stay_and_others_stay_apart():
+    assert safe_key("auc/결절 a_b-1.5") == "auc/결절 a_b-1.5"
+    assert safe_key("auc/<3cm") != safe_key("auc/>3cm")
+
+
+def test_logging_again_doubles_nothing(uri):
+    for _ in range(2):
+        entry = Experiment.open(uri, "a '%' study").entry("token", "name")
+        entry.describe({"seed": "1"})
+        entry.log_steps([(1, 0.5, {"loss": 2.0}), (2, 1.5, {"loss": 1.0})])
+        entry.log_once({"auc/rare": None})
+    (run,) = entry.client.search_runs([entry.run.info.experiment_id])
+    assert [point.value for point in entry.client.get_metric_history(entry.id, "loss")] == [2, 1]
+    assert math.isnan(run.data.metrics["auc/rare"])
+
+
+def test_a_deleted_experiment_is_named_with_its_mend(uri):
+    experiment = Experiment.open(uri, "gone")
+    experiment.client.delete_experiment(experiment.id)
+    with pytest.raises(InputError, match="mlflow experiments restore"):
+        Experiment.open(uri, "gone")
+
+
+def test_remote_storage_needs_a_tracking_address():
+    with pytest.raises(InputError, match=r"Set tracking\.uri"):
+        tracking_uri(None, Location("s3://bucket/runs"))
+
+
+def test_a_password_is_never_shown():
+    assert without_password("postgresql://cxr:secret@db/mlflow") == "postgresql://cxr@db/mlflow"

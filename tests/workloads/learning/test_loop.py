@@ -1,0 +1,98 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import log_loss, roc_auc_score
+
+from tests.workloads.learning.made import ALONE, plan
+from workloads.cohort.case import label_matrix
+from workloads.errors import CxrError, Diverged, Stopped
+from workloads.learning.loop import train_stage
+from workloads.learning.network import Network
+from workloads.learning.scoring import score
+from workloads.learning.validation import steady_auc
+
+
+def train(stages, cohort, *listener):
+    for stage in stages:
+        train_stage(stage, cohort, ALONE, *listener)
+    return stages[-1]
+
+
+def scored(stage, cohort, cases):
+    network = Network(stage.model, len(cohort.findings))
+    network.load(stage.weights)
+    return score(network, cohort, cases, ALONE)
+
+
+def test_the_curriculum_learns_without_reading_a_test_image(cohort, tmp_path):
+    test = [case for case in cohort.cases if case.split == "test"]
+    blind = replace(
+        cohort, addresses={id: at for id, at in cohort.addresses.items() if id not in {c.image_id for c in test}}
+    )
+    stage = train(plan(cohort, tmp_path, epochs=10), blind)
+    assert roc_auc_score(label_matrix(test), scored(stage, cohort, test).logits) > 0.9
+    assert not stage.checkpoint.exists()
+    assert all(0 <= epoch.data_wait < 1 and epoch.images / epoch.seconds > 0 for epoch in stage.history().epochs)
+
+
+def test_the_paper_keeps_the_epoch_with_the_lowest_validation_loss(cohort, tmp_path):
+    stage = train(plan(cohort, tmp_path, "paper", epochs=6, rate=0.3, curriculum=False), cohort)
+    validation = stage.cases(cohort, "validation")
+    labels = label_matrix(validation)
+
+    def loss(logits):
+        return sum(log_loss(labels[:, i], torch.from_numpy(logits[:, i]).double().sigmoid()) for i in range(3))
+
+    losses = [loss(stage.logits(number)) for number in range(1, 7)]
+    assert stage.history().best_epoch == np.argmin(losses) + 1 < 6
+    assert loss(scored(stage, cohort, validation).logits) == pytest.approx(min(losses), rel=0.03)
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_stopped_at_every_chance_it_ends_with_the_same_weights(cohort, tmp_path, recipe):
+    straight = train(plan(cohort, tmp_path / "straight", recipe, batch=8), cohort)
+    stages, stops = plan(cohort, tmp_path / "stopped", recipe, batch=8), 0
+    while not stages[-1].weights.exists():
+        try:
+            train(stages, cohort, lambda progress: True)
+        except Stopped:
+            stops += 1
+    assert stops >= 4
+    assert stages[-1].weights.read_bytes() == straight.weights.read_bytes()
+    assert [e.loss for e in stages[-1].history().epochs] == [e.loss for e in straight.history().epochs]
+
+
+def test_a_finished_stage_is_not_trained_again(cohort, tmp_path):
+    stages, steps = plan(cohort, tmp_path, epochs=1), []
+    train(stages, cohort)
+    train(stages, cohort, steps.append)
+    assert not steps
+
+
+def test_a_loss_that_is_no_number_stops_with_the_cause(cohort, tmp_path):
+    stages = plan(cohort, tmp_path, "paper", rate=1e30)
+    with pytest.raises(Diverged, match=r"Lower train\.patch\.learning_rate from 1e\+30"):
+        train(stages, cohort)
+    assert not stages[0].weights.exists()
+
+
+def test_half_a_checkpoint_is_never_loaded(cohort, tmp_path):
+    stages = plan(cohort, tmp_path)
+    with pytest.raises(Stopped):
+        train(stages, cohort, lambda progress: True)
+    stages[0].checkpoint.write_bytes(stages[0].checkpoint.read_bytes()[:-1000])
+    with pytest.raises(CxrError, match="damaged"):
+        train(stages, cohort)
+
+
+def test_recognising_the_hospital_earns_nothing():
+    centres = np.repeat(["A", "B"], 100)
+    labels = (np.arange(200) % 100 < np.repeat([10, 80], 100)).astype(float)[:, None]
+    assert steady_auc(centres, labels, (centres == "B").astype(float)[:, None]) == pytest.approx(0.5)
+
+
+def test_a_cell_with_two_positives_counts_for_little():
+    labels = np.column_stack([np.arange(200) < 100, np.arange(200) < 2]).astype(float)
+    assert steady_auc(np.repeat("A", 200), labels, labels * [1, -1]) > 0.84

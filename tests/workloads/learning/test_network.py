@@ -1,0 +1,66 @@
+import pickle
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from workloads.errors import InputError
+from workloads.learning.network import Network
+from workloads.learning.recipe import ModelSettings
+from workloads.storage import Location
+
+
+def network(weights=None, **changes):
+    settings = {"backbone": "test_resnet", "pooling": "average", "fine_map": False} | changes
+    return Network(ModelSettings(**settings), 3, weights and Location.of(weights)).eval()
+
+
+def test_the_map_is_grad_cam_under_average_pooling():
+    net, kept = network(), []
+    net.backbone.register_forward_hook(lambda module, images, features: kept.append(features[-1]))
+    logits, maps, _ = net(torch.randn(2, 1, 96, 96))
+    for finding in range(3):
+        (gradient,) = torch.autograd.grad(logits[:, finding].sum(), kept, retain_graph=True)
+        grad_cam = (gradient.sum((2, 3), keepdim=True) * kept[0]).sum(1)
+        assert grad_cam.std() > 0
+        assert torch.allclose(maps[:, finding] - net.head.bias[finding], grad_cam, atol=1e-6)
+
+
+def test_the_fine_map_has_twice_the_side_and_pools_between_mean_and_peak():
+    logits, maps, _ = network(pooling="log-sum-exp", fine_map=True)(torch.randn(2, 1, 96, 96))
+    assert maps.shape == (2, 3, 6, 6)
+    assert (maps.mean((2, 3)) - 1e-5 <= logits).all()
+    assert (logits <= maps.amax((2, 3)) + 1e-5).all()
+
+
+@pytest.mark.parametrize("save", [safetensors.torch.save_file, torch.save])
+def test_colour_weights_see_one_channel_as_they_would_a_grey_picture(tmp_path, save):
+    colour, grey = timm.create_model("test_resnet").eval(), torch.randn(1, 1, 64, 64)
+    save(colour.state_dict(), tmp_path / "weights")
+    expected = colour.forward_features(grey.expand(1, 3, 64, 64)).mean((2, 3))
+    assert torch.allclose(network(tmp_path / "weights")(grey).embeddings, expected, atol=1e-5)
+
+
+def test_another_networks_weights_are_an_error_and_not_a_random_start(tmp_path):
+    safetensors.torch.save_file(timm.create_model("test_efficientnet").state_dict(), tmp_path / "weights")
+    with pytest.raises(InputError, match="do not fit test_resnet"):
+        network(tmp_path / "weights")
+
+
+def test_a_weights_file_runs_no_code(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (tmp_path / "weights").write_bytes(pickle.dumps(Touch(), 2))
+    with pytest.raises(InputError, match="more than tensors"):
+        network(tmp_path / "weights")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("name", "message"), [("resnet5o", "Did you mean"), ("test_vit", "transformer")])
+def test_an_unfit_backbone_is_named(name, message):
+    with pytest.raises(InputError, match=message):
+        network(backbone=name)

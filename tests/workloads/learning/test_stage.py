@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from tests.workloads.learning.made import make_cohort, plan
+from workloads.errors import InputError
+from workloads.learning.optimiser import learning_rate
+from workloads.learning.validation import merit
+
+
+def folders(stages):
+    return [stage.folder.name for stage in stages]
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"rate": 1e-4}, {"mirror": False}, {"centres": ("A",)}, {"loss": {"map_weight": 7}}]
+)
+def test_a_changed_setting_never_meets_the_old_checkpoint(cohort, tmp_path, change):
+    assert not set(folders(plan(cohort, tmp_path))) & set(folders(plan(cohort, tmp_path, **change)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"workers": 4}, {"checkpoint_seconds": 1}, {"centres": ("B", "A")}, {"loss": {"class_weights": {"dark": 1}}}],
+)
+def test_how_the_work_is_done_does_not_rename_a_stage(cohort, tmp_path, change):
+    assert folders(plan(cohort, tmp_path / "elsewhere", **change)) == folders(plan(cohort, tmp_path))
+
+
+def test_other_weights_for_findings_share_the_patch_stage(cohort, tmp_path):
+    own = folders(plan(cohort, tmp_path))
+    other = folders(plan(cohort, tmp_path, loss={"class_weights": {"dark": 2}, "positive_weights": {"bright": 5}}))
+    assert own[0] == other[0]
+    assert own[1] != other[1]
+
+
+def test_without_lesions_or_curriculum_there_is_one_stage(cohort, tmp_path):
+    for stages in (
+        plan(make_cohort(tmp_path, drawn=False), tmp_path),
+        plan(cohort, tmp_path, curriculum=False),
+        plan(cohort, tmp_path, centres=("B",)),
+    ):
+        assert [(stage.name, stage.previous) for stage in stages] == [("whole", None)]
+
+
+def test_nothing_to_train_on_is_said_before_training(cohort, tmp_path):
+    with pytest.raises(InputError, match="no labelled image is in the train split"):
+        plan(cohort, tmp_path, centres=("C",))
+
+
+def test_the_papers_rate_decays_as_in_keras(cohort, tmp_path):
+    stage = plan(cohort, tmp_path, "paper", rate=5e-5)[-1]
+    assert [learning_rate(stage, step, 10**6) for step in (0, 20_000)] == pytest.approx([5e-5, 2.5e-5])
+
+
+def test_one_cycle_rises_to_the_peak_and_falls_to_nothing(cohort, tmp_path):
+    rates = [learning_rate(plan(cohort, tmp_path, rate=1)[-1], step, 100) for step in (0, 9, 55, 99)]
+    assert rates == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
+
+
+def test_early_epochs_are_small_and_never_kept(cohort, tmp_path):
+    patch, whole = plan(cohort, tmp_path, epochs=5, model={"image_size": 1024})
+    assert [patch.side(1), *map(whole.side, range(1, 6))] == [512, 640, 640, 640, 1024, 1024]
+    labels = np.array([[0.0], [1.0]])
+    assert [merit(whole, epoch, np.array(["A", "A"]), labels, labels) for epoch in (3, 4)] == [None, 1]

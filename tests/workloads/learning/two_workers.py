@@ -1,0 +1,59 @@
+"""What a worker computes, observed alone or in one of two processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from tests.workloads.learning.made import plan
+from workloads.cohort.store import Cohort
+from workloads.learning.batches import read_ahead
+from workloads.learning.learner import Learner
+from workloads.learning.loop import train_stage
+from workloads.learning.sampling import Sampler
+from workloads.learning.scoring import score
+from workloads.learning.team import Team
+from workloads.storage import Location
+
+
+def observe(cohort, folder, team):
+    seen = {}
+    for name, batch_size, fit in ("frozen and uneven", 11, 3), ("batch norm", 32, 8):
+        (stage,) = plan(cohort, folder, batch=batch_size, images_per_pass=fit, curriculum=False, rate=1e-3)
+        learner, batches = Learner(stage, cohort.findings, team, 1), Sampler(stage, cohort).batches(1)
+        scores = score(learner.network, cohort, [case for case in cohort.cases if case.split == "test"], team)
+        learner.backward(batches[0], read_ahead(cohort, learner.passes(batches[0]), team.device), cohort.image_size)
+        gradients = [each.grad.flatten() for each in learner.network.parameters() if each.requires_grad]
+        seen[name] = torch.cat(gradients).cpu()
+    train_stage(stage, cohort, team)
+    return seen | {
+        "order": [[e.case.image_id for part in learner.passes(batch) for e in part] for batch in batches],
+        "scored": scores.image_ids.tolist(),
+        "logits": scores.logits.tolist(),
+        "losses": [epoch.loss for epoch in stage.history().epochs],
+    }
+
+
+def observe_in_processes(cohort, folder, device="cpu"):
+    folder.mkdir()
+    command = [sys.executable, "-m", __name__, str(cohort.location), str(folder), device]
+    workers = [subprocess.Popen([*command, str(rank)], cwd=Path(__file__).parents[3]) for rank in range(2)]
+    try:
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+if __name__ == "__main__":
+    location, folder, device, rank = sys.argv[1:]
+    team = Team(torch.device(device, int(rank)) if device == "cuda" else torch.device(device), int(rank), 2)
+    torch.set_num_threads(1)
+    if device == "cuda":
+        torch.cuda.set_device(team.device)
+    backend = "nccl" if device == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, f"file://{folder}/meeting", rank=team.rank, world_size=2)
+    torch.save(observe(Cohort.open(Location(location)), folder, team), f"{folder}/{rank}.pt")
+    torch.distributed.destroy_process_group()
