@@ -1,8 +1,7 @@
 """Time `cxr ingest`: beside MONAI on full-size files, and alone on very many small ones.
 
-python benchmarks/ingest.py make DIR      writes the files, about 3 GB
+python benchmarks/ingest.py make DIR      writes the files, about 2.5 GB
 python benchmarks/ingest.py peer DIR      beside MONAI, which needs python-gdcm for JPEG Lossless
-python benchmarks/ingest.py tuned DIR     MONAI alone, where pydicom's first choice of decoder is slow
 python benchmarks/ingest.py scale DIR     15,000 and 150,000 small images
 """
 
@@ -24,8 +23,7 @@ import numpy as np
 ROWS, COLUMNS, SIZE = 2500, 2250, 1024
 # More than a batch holds, so that no batch meets a picture twice. Further files are hard links to these.
 PICTURES = 65
-# Each is about a minute of MONAI's work on two cores.
-FILES = {"uncompressed": 2000, "JPEG Lossless": 600, "JPEG-LS": 560, "JPEG 2000": 145}
+FILES = {"uncompressed": 2000, "JPEG Lossless": 240, "JPEG-LS": 230, "JPEG 2000": 65}
 START_FILES = 4  # a run this short is all start-up
 SCALES = (15_000, 150_000)
 CXR = Path(sys.executable).with_name("cxr")
@@ -139,22 +137,6 @@ def monai(folder: Path) -> None:
     assert sum(loader) == len(files)
 
 
-def monai_tuned(folder: Path) -> None:
-    """Without GDCM, pydicom turns to pyjpegls and Pillow, which are faster."""
-    from pydicom import uid
-    from pydicom.pixels import get_decoder
-
-    for syntax in uid.JPEGLSLossless, uid.JPEG2000Lossless:
-        get_decoder(syntax).remove_plugin("gdcm")
-    monai(folder)
-
-
-def tuned(root: Path) -> None:
-    for syntax in "JPEG-LS", "JPEG 2000":
-        print(f"{syntax}: {timed(sys.executable, __file__, 'monai_tuned', root / syntax).seconds:.1f} s")
-        shutil.rmtree(root / syntax / "runs")
-
-
 def ingest(folder: Path, decoded: int) -> Timing:
     timing = timed(CXR, "ingest", folder / "study.yaml", "--json")
     result = json.loads(timing.printed)
@@ -201,7 +183,7 @@ def scale(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (make, peer, tuned, scale, monai, monai_tuned)}
+    steps = {step.__name__: step for step in (make, peer, scale, monai)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
