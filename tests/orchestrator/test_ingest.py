@@ -199,9 +199,17 @@ def test_pictures_without_a_patient_stand_alone_and_are_flagged(site):
 def test_many_bad_files_stop_the_job_with_the_commonest_cause(site):
     for file in site["A"].add_many(range(30, 45)):
         file.write_bytes(file.read_bytes()[:-900])
-    with pytest.raises(InputError, match=r"15 files are quarantined.*cut short.*\(15\)"):
+    with pytest.raises(InputError, match=r"15 files are quarantined.*\n  15: .*cut short"):
         site.ingest()
     assert not list(site.storage.glob("cohorts/*/manifest.json"))
+
+
+def test_sound_copies_count_towards_a_healthy_export(site):
+    for file in site["A"].add_many(range(30, 45)):
+        file.write_bytes(file.read_bytes()[:-900])
+    for number in range(30):
+        site["A"].add(number, f"copy{number}.dcm")
+    assert site.ingest().quarantined == 15
 
 
 def test_a_read_error_is_not_a_lasting_verdict(site, monkeypatch):

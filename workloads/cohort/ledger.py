@@ -104,6 +104,6 @@ def _from_row(row: list[Any]) -> Record:
     picture = None
     if stored:
         image_id, values, address = stored
-        header = Header(*(tuple(value) if isinstance(value, list) else value for value in values))
-        picture = Picture(image_id, header, Address(*address))
+        values = [tuple(value) if isinstance(value, list) else value for value in values]
+        picture = Picture(image_id, Header(*values), Address(*address))
     return Record(Entry(path, size, modified_ns), verdict, reason, picture)

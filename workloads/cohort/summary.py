@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from workloads.cohort.assemble import NO_ROW, OVERLAP, Assembly, Copy, agreed_labels
+from workloads.cohort.assemble import DUPLICATE, NO_ROW, OVERLAP, SHARED_PICTURE, Assembly, Copy, agreed_labels
 from workloads.cohort.case import SPLITS, Case
 from workloads.cohort.ledger import VERDICTS
 from workloads.cohort.sheets import Problem
@@ -59,7 +59,7 @@ def faults(summary: Summary) -> Iterator[str]:
         elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + centre["kept"] + _unused(centre))):
             yield (
                 f"{name}: {bad} files are quarantined, too many to trust the rest. "
-                f"{_commonest(centre, ['quarantined'])} Mend them, or move them out of the folder."
+                f"Mend them, or move them out of the folder. {_commonest(centre, ['quarantined'])}"
             )
 
 
@@ -70,13 +70,14 @@ def describe_problem(problem: dict[str, Any]) -> str:
 
 
 def _unused(centre: Summary) -> int:
-    """Sound images that lack a row. They show that the export is healthy just as kept ones do."""
-    return sum(each["files"] for each in centre["left_out"] if each["reason"] == NO_ROW)
+    """Sound images that were left out. They show that the export is healthy just as kept ones do."""
+    sound = NO_ROW, DUPLICATE, SHARED_PICTURE
+    return sum(each["files"] for each in centre["left_out"] if each["reason"] in sound)
 
 
 def _commonest(centre: Summary, verdicts: Sequence[str]) -> str:
-    causes = [f"{each['reason']} ({each['files']})" for each in centre["left_out"] if each["verdict"] in verdicts]
-    return f"Commonest causes: {'; '.join(causes[:3])}."
+    causes = [f"{each['files']}: {each['reason']}" for each in centre["left_out"] if each["verdict"] in verdicts]
+    return "\n  ".join(["Commonest causes:", *causes[:3]])
 
 
 def _counts(cases: Sequence[Case], findings: Sequence[str]) -> Summary:
