@@ -106,8 +106,9 @@ def name_arms(groups: Sequence[Sequence[Run]]) -> dict[str, Sequence[Run]]:
 def _load(run: Run, cohort: Cohort) -> arms.Run:
     if run.results() is None:
         raise InputError(f"The run in {run.folder} has not finished. Resume it with the command that began it.")
-    scores, points = Scores.load(run.storage / run.scores), SavedModel.open(run.model).operating_points
-    return arms.Run(cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories())
+    scores, model = Scores.load(run.storage / run.scores), SavedModel.open(run.model)
+    points, seen = model.operating_points, frozenset(model.seen())
+    return arms.Run(cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories(), seen=seen)
 
 
 def _public(change: str) -> str:

@@ -45,7 +45,7 @@ class Run:
             raise InputError(f"{folder} is no run. Give a run's folder, or its id in MLflow.") from error
         if saved.pop("format_version") > FORMAT_VERSION:
             raise InputError(f"{folder} is from a newer cxr-curriculum. Upgrade to use it.")
-        return Run(folder, **saved | {name: tuple(saved[name]) for name in ("stages", "trained_on")})
+        return replace(Run(folder, **saved), stages=tuple(saved["stages"]), trained_on=tuple(saved["trained_on"]))
 
     def begin(self) -> "Run":
         """This run as the storage knows it, noted there if it is new."""

@@ -91,7 +91,7 @@ def _fit(job: Job, workers: Workers) -> None:
         ),
     )
     try:
-        refusal = trainer.fit().return_value
+        refusal = trainer.fit().return_value  # type: ignore[attr-defined]
     except TrainingFailedError as error:
         raise CxrError(
             f"The workers failed {RESTARTS + 1} times. The same command resumes from the last checkpoint.\n{error}"
@@ -108,7 +108,8 @@ def _in_background(function: Callable[..., None], *arguments: object) -> Future[
 
     def call() -> None:
         try:
-            outcome.set_result(function(*arguments))
+            function(*arguments)
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -1,7 +1,7 @@
 """How a stage of training went, epoch by epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -47,4 +47,4 @@ class History:
             Epoch(**epoch | {"validation": {c: Validation(**v) for c, v in epoch["validation"].items()}})
             for epoch in saved["epochs"]
         )
-        return History(**saved | {"epochs": tuple(epochs)})
+        return replace(History(**saved), epochs=tuple(epochs))

@@ -3,7 +3,7 @@
 Guarantee: the gradient is that of the whole batch, however it is shared among workers and passes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -16,7 +16,7 @@ from workloads.learning import hardware
 from workloads.learning.batches import Batch
 from workloads.learning.checkpoint import Tensors, named, part, snapshot
 from workloads.learning.loss import label_loss, map_loss
-from workloads.learning.network import Network
+from workloads.learning.network import Network, Output
 from workloads.learning.optimiser import make_optimiser
 from workloads.learning.sampling import Example
 from workloads.learning.stage import Stage
@@ -51,7 +51,7 @@ class Learner:
         self._ddp = None
         if team.size > 1:
             self._ddp = DistributedDataParallel(self.network, broadcast_buffers=False, gradient_as_bucket_view=True)
-        self._forward = self._ddp or self.network
+        self._forward: Callable[[Tensor], Output] = self._ddp or self.network
         self._render = render
         if hardware.compiling_pays(team.device, steps) if stage.train.compile == "auto" else stage.train.compile:
             self._forward, self._render = (

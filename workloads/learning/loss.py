@@ -23,6 +23,6 @@ def label_loss(
 
 def map_loss(maps: Tensor, masks: Tensor, class_weights: Tensor, batch_size: int) -> Tensor:
     """The cross-entropy between a softmax over each map and its lesions' mask. An empty mask adds nothing."""
-    target = functional.adaptive_avg_pool2d(masks, maps.shape[-2:]).flatten(2)
+    target = functional.adaptive_avg_pool2d(masks, maps.shape[-1]).flatten(2)
     target = target / target.sum(2, keepdim=True).clamp_min(1e-6)
     return -(class_weights * (target * maps.flatten(2).log_softmax(2)).sum(2)).sum() / batch_size

@@ -32,7 +32,7 @@ class Network(nn.Module):
         finer, last = self.backbone.feature_info.channels()  # type: ignore[union-attr,operator]
         self.head = _scorer(last, findings, spread=0.01)
         self.fine_head = _scorer(finer, findings, spread=0) if settings.fine_map else None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Output:
         finer, last = self.backbone(images.contiguous(memory_format=torch.channels_last))

@@ -86,10 +86,10 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model": {"pooling": "log-sum-exp", "fine_map": True},
         "train": {
             "patch": {"epochs": 2, "learning_rate": 3e-4, "batch_size": 32},
-            "whole": {"epochs": 10, "learning_rate": 3e-4, "batch_size": 32},
+            "whole": {"epochs": 8, "learning_rate": 3e-4, "batch_size": 32},
             "optimiser": "adamw",
             "sampling": "all",
-            "small_share": 0.6,
+            "small_share": 0.625,
             "mirror": True,
             "keep": "best-auc",
         },

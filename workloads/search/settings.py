@@ -46,7 +46,7 @@ class TuneSettings(Settings):
         """Keys may be nested as in the rest of the file, which is also how an override arrives."""
         if not isinstance(given, dict):
             return {} if given is None else given
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in given.items():
             if isinstance(value, dict) and not value.keys() & Range.model_fields.keys():
                 flat |= {f"{key}.{inner}": each for inner, each in cls._dotted(value).items()}
