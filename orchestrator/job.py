@@ -32,6 +32,12 @@ class Job:
         return scored and all(stage.weights.exists() for stage in self.stages)
 
     @property
+    def saved_at(self) -> float:
+        """When a stage last wrote a checkpoint or its weights, by the storage's clock. 0 if none has."""
+        files = [file.path for stage in self.stages for file in (stage.checkpoint, stage.weights)]
+        return max((each.mtime_ns or 0 for each in self.cohort.filesystem.get_file_info(files)), default=0) / 1e9
+
+    @property
     def most_workers(self) -> int:
         """Each needs an image of every batch."""
         return min((stage.schedule.batch_size for stage in self.stages), default=sys.maxsize)

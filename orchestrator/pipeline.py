@@ -8,6 +8,7 @@ from orchestrator.job import Job
 from orchestrator.judge import judge_model, judge_training
 from orchestrator.lease import lease
 from orchestrator.planning import plan_evaluation, plan_training
+from orchestrator.preflight import require_ready
 from orchestrator.resources import cluster_nodes, plan_workers
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
@@ -29,6 +30,7 @@ class Finished:
 
 def run_study(study: Study, title: str | None = None) -> Finished:
     """Ingest, train on patches and then on whole images, score, judge each centre, and record."""
+    require_ready(study)
     uri = tracking_uri(study.tracking.uri, study.storage)
     cohort = ingest(study).cohort
     job, run = plan_training(study, cohort, title)
@@ -37,6 +39,7 @@ def run_study(study: Study, title: str | None = None) -> Finished:
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
     """The same without the training."""
+    require_ready(study)
     uri = tracking_uri(study.tracking.uri, study.storage)
     study = study.model_copy(update={"model": model.network})
     cohort = ingest(study).cohort

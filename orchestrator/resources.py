@@ -1,12 +1,17 @@
 """How many workers a job gets, and what each one holds."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from orchestrator import runtime
 from workloads.errors import InputError
 
 CORES_FOR_A_GPU = 4  # enough to decode ahead of the fastest card
+# Ray tells a job nothing of its autoscaler's limits. These hold a group's most nodes, and each one's cores and GPUs.
+GPU_GROUP, CPU_GROUP = "CXR_GPU_GROUP", "CXR_CPU_GROUP"
 
 
 @dataclass(frozen=True)
@@ -21,15 +26,74 @@ class Workers:
     cpus: int  # each
     gpu: bool
 
+    def __str__(self) -> str:
+        return f"{self.count} {'GPU' if self.gpu else 'CPU'} worker{'s' * (self.count > 1)}"
+
+    @property
+    def resources(self) -> dict[str, float]:
+        return {"CPU": self.cpus, "GPU": 1} if self.gpu else {"CPU": self.cpus}
+
     def room(self, nodes: Sequence[Node]) -> int:
         """How many workers like these the nodes can hold."""
         return sum(min(node.cpus // self.cpus, node.gpus) if self.gpu else node.cpus // self.cpus for node in nodes)
 
 
 def cluster_nodes() -> list[Node]:
+    """The nodes that a job can count on: an autoscaling group at its limit, and the others as they are."""
     import ray
 
-    resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if runtime.is_embedded():
+        return live_nodes() if ray.is_initialized() else [_this_machine()]
+    return at_limits(live_nodes(), declared_nodes())
+
+
+def at_limits(live: Sequence[Node], declared: Sequence[Node]) -> list[Node]:
+    kinds = {bool(node.gpus) for node in declared}
+    return [*declared, *(node for node in live if bool(node.gpus) not in kinds)]
+
+
+def declared_nodes() -> list[Node]:
+    nodes = []
+    for name, example in (GPU_GROUP, "4,16,2"), (CPU_GROUP, "8,16"):
+        if text := os.environ.get(name):
+            if not re.fullmatch(",".join([r"\d{1,5}"] * len(example.split(","))), text):
+                raise InputError(f"{name}={text} should be whole numbers of nodes, cores and any GPUs, as {example}.")
+            count, cpus, *gpus = map(int, text.split(","))
+            nodes += [Node(cpus, sum(gpus))] * count
+    return nodes
+
+
+def limits_are_unknown() -> bool:
+    """KubeRay and the cluster launcher, which can add nodes, label each with its group."""
+    import ray
+
+    if runtime.is_embedded() or GPU_GROUP in os.environ:
+        return False
+    return any(node["Labels"].get("ray.io/node-group") for node in ray.nodes())
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return _nodes(node["Resources"] for node in ray.nodes() if node["Alive"])
+
+
+def free_nodes() -> list[Node]:
+    """What no task or worker holds of each."""
+    from ray._private.state import available_resources_per_node
+
+    return _nodes(available_resources_per_node().values())
+
+
+def _this_machine() -> Node:
+    """As Ray will see it once started."""
+    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+    kind, count = ResourceAndLabelSpec._get_current_node_accelerator(None, {})
+    return Node(runtime.cores(), count if kind and kind.get_resource_name() == "GPU" else 0)
+
+
+def _nodes(resources: Iterable[Mapping[str, float]]) -> list[Node]:
     return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
 
 

@@ -16,7 +16,7 @@ import threading
 from pathlib import Path
 from unittest.mock import patch
 
-from workloads.errors import CxrError
+from workloads.errors import CxrError, InputError
 
 ON_ANY_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -29,12 +29,13 @@ ON_ANY_CLUSTER = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "15",  # how long a restart waits for workers that are gone
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "5",  # how long a restart waits for workers that are gone
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C and return as if the search were done
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
 EMBEDDED = {
+    "CXR_EMBEDDED": "1",  # for Ray's workers, which inherit it
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: bind 127.0.0.1, and never ask a route to 8.8.8.8
     "RAY_AUTH_MODE": "token",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -43,8 +44,12 @@ EMBEDDED = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less to start, and nothing here is preempted
 }
 
+_USERS_OWN = {name: os.environ.get(name) for name in (*EMBEDDED, "RAY_AUTH_TOKEN")}
+
 
 def is_embedded() -> bool:
+    if "RAY_RAYLET_PID" in os.environ:  # started by Ray, which may or may not have passed its address on
+        return "CXR_EMBEDDED" in os.environ
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
 
 
@@ -68,6 +73,15 @@ def prepare() -> None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
+def aim_at(address: str) -> None:
+    """Undo `prepare`'s guess that Ray is embedded, whose token would hide the user's. Call it before importing Ray."""
+    for name, value in _USERS_OWN.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+    os.environ.update(RAY_ADDRESS=address, RAY_API_SERVER_ADDRESS=address)
+
+
 def connect() -> None:
     """Join the cluster at RAY_ADDRESS, or else start one that ends with this process. Later calls do nothing."""
     import ray
@@ -86,11 +100,17 @@ def connect() -> None:
 def _join() -> None:
     import ray
 
+    address = os.environ.get("RAY_ADDRESS", "auto")
+    if "://" in address:
+        raise InputError(
+            f"RAY_ADDRESS={address} is for reaching a cluster from outside. "
+            "Put `submit` after `cxr` to run there, or unset it to run on this machine."
+        )
     try:
-        ray.init(logging_level=logging.WARNING)
-    except ConnectionError as error:
+        ray.init(address, logging_level=logging.WARNING)
+    except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise CxrError(
-            f"No Ray cluster answers at RAY_ADDRESS={os.environ['RAY_ADDRESS']} ({error}). "
+            f"Cannot join the Ray cluster at RAY_ADDRESS={address} ({error}). "
             "Mend the address, or unset it to run on this machine."
         ) from error
 

@@ -4,19 +4,19 @@ The workers keep their checkpoints in the stages' own folders, so Ray's part is 
 """
 
 import logging
-import shutil
 import tempfile
 import threading
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 from orchestrator import runtime
 from orchestrator.console import progress
 from orchestrator.job import Job
 from orchestrator.lease import lease
-from orchestrator.resources import Workers
+from orchestrator.resources import Workers, live_nodes
+from orchestrator.watch import Watch
 from workloads.errors import CxrError
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,17 @@ def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], None])
         runtime.connect()
         job.stop.delete()
         job.progress.delete()
-        fitting = _in_background(_fit, job, workers())
+        fitting = _in_background(_fit_while_it_gets_on, job, workers())
         try:
-            while not fitting.done():
-                if all(stage.weights.exists() for stage in borrowed):
-                    shared.close()
-                wait([fitting], POLL_SECONDS)
-                watch()
+            with closing(Watch(job)) as gauges:
+                while not fitting.done():
+                    with suppress(OSError):  # a storage that is busy is no reason to end the workers
+                        if borrowed and all(stage.weights.exists() for stage in borrowed):
+                            shared.close()
+                            borrowed = []
+                    wait([fitting], POLL_SECONDS)
+                    gauges.look()
+                    watch()
         except KeyboardInterrupt:
             log.warning("Saving a checkpoint. The same command resumes from it.")
             job.stop.write_bytes(b"")
@@ -56,50 +60,59 @@ def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], None])
 
 def run_job_with_bars(job: Job, workers: Callable[[], Workers]) -> None:
     def show() -> None:
-        with suppress(FileNotFoundError):
-            for task, (done, total, note) in job.progress.read_json().items():
+        with suppress(OSError):
+            for task, (done, total, note) in job.progress.read_json()["tasks"].items():
                 advance(task, done, total, note)
 
     with progress() as advance:
         run_job(job, workers, show)
 
 
+def _fit_while_it_gets_on(job: Job, workers: Workers) -> None:
+    """Ray counts failures over a whole fit, which a long job on preemptible nodes would use up."""
+    from ray.train import TrainingFailedError
+
+    log.info("Starting %s.", workers)
+    if not runtime.is_embedded() and (room := workers.room(live_nodes())) < workers.count:
+        log.info("The nodes that are up hold %d. Training starts with one or more, and grows as nodes come.", room)
+    while True:
+        saved_at = job.saved_at
+        try:
+            return _fit(job, workers)
+        except TrainingFailedError as error:
+            if job.saved_at == saved_at:
+                raise CxrError(
+                    f"The workers failed {RESTARTS + 1} times without reaching a checkpoint. "
+                    f"The same command resumes from the last one.\n{error}"
+                ) from error
+
+
 def _fit(job: Job, workers: Workers) -> None:
-    from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+    from orchestrator.elastic import ElasticTrainer
     from orchestrator.worker import SharedDevices, work
 
-    log.info("Starting %d %s worker%s.", workers.count, "GPU" if workers.gpu else "CPU", "s" * (workers.count > 1))
-    scratch = tempfile.mkdtemp(prefix="cxr-train-")
-    # TorchTrainer would import PyTorch here and in the controller, and open a store on every interface.
-    trainer = DataParallelTrainer(
-        work,
-        train_loop_config={
-            "job": job,
-            "workers": workers,
-            "meeting_folder": scratch if runtime.is_embedded() else None,
-        },
-        backend_config=SharedDevices(),
-        scaling_config=ScalingConfig(
-            num_workers=workers.count, use_gpu=workers.gpu, resources_per_worker={"CPU": workers.cpus}
-        ),
-        run_config=RunConfig(
-            name=f"{job.folder.name}-{uuid.uuid4().hex[:6]}",
-            storage_path=scratch,
-            failure_config=FailureConfig(max_failures=RESTARTS),
-        ),
-    )
-    try:
-        refusal = trainer.fit().return_value  # type: ignore[attr-defined]
-    except TrainingFailedError as error:
-        raise CxrError(
-            f"The workers failed {RESTARTS + 1} times. The same command resumes from the last checkpoint.\n{error}"
-        ) from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    if refusal:
-        raise refusal
+    embedded = runtime.is_embedded()
+    # On a cluster only Ray's controller uses this folder, and it runs on this node.
+    with tempfile.TemporaryDirectory(prefix="cxr-train-", ignore_cleanup_errors=True) as scratch:
+        # TorchTrainer would import PyTorch here and in the controller, and open a store on every interface.
+        trainer = (DataParallelTrainer if embedded else ElasticTrainer)(
+            work,
+            train_loop_config={"job": job, "workers": workers, "meeting_folder": scratch if embedded else None},
+            backend_config=SharedDevices(),
+            scaling_config=ScalingConfig(
+                num_workers=workers.count, use_gpu=workers.gpu, resources_per_worker=workers.resources
+            ),
+            run_config=RunConfig(
+                name=f"{job.folder.name}-{uuid.uuid4().hex[:6]}",
+                storage_path=scratch,
+                failure_config=FailureConfig(max_failures=RESTARTS),
+            ),
+        )
+        if refusal := trainer.fit().return_value:  # type: ignore[attr-defined]
+            raise refusal
 
 
 def _in_background(function: Callable[..., None], *arguments: object) -> Future[None]:

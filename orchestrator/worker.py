@@ -1,10 +1,12 @@
 """What each Ray Train worker does. PyTorch is imported inside, since the driver and controller load this too."""
 
+import math
 import socket
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,8 +43,10 @@ def work(config: dict[str, Any]) -> CxrError | None:
     from workloads.learning.loop import train_stage
 
     job: Job = config["job"]
-    with _team(config["workers"], config["meeting_folder"]) as team:
-        cohort, board = Cohort.open(job.cohort), _Board(job, team)
+    if not job.cohort.exists():  # on a node that joined after the checks
+        raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
+    with _team(config["workers"], config["meeting_folder"]) as team, closing(_Board(job, team)) as board:
+        cohort = Cohort.open(job.cohort)
         try:
             for stage in job.stages:
                 train_stage(stage, cohort, team, partial(board.check_in, stage.name))
@@ -99,22 +103,34 @@ def _meeting_point(folder: str | None) -> str:
 
 
 class _Board:
-    """The leader's link to the driver, through the storage: progress goes one way, and a request to stop the other."""
+    """The leader's link to the driver, through the storage: progress goes one way, and a request to stop the other.
+
+    A thread does the talking, so that no step waits for an object store.
+    """
 
     def __init__(self, job: Job, team: "Team") -> None:
         self._job, self._leads = job, team.leads
+        self._state = {"group": uuid.uuid4().hex, "workers": team.size, "images_per_second": 0.0, "data_wait": 0.0}
         self._tasks: dict[str, tuple[int, int, str]] = {}
-        self._posted = 0.0
+        self._thread, self._posted, self._stop = ThreadPoolExecutor(1, "board"), 0.0, False
 
-    def post(self, task: str, done: int, total: int, note: str) -> bool:
-        """Whether it was time to post."""
+    def post(self, task: str, done: int, total: int, note: str) -> None:
         self._tasks[task] = done, total, note
-        if due := self._leads and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
-            self._job.progress.write_json(self._tasks)
-            self._posted = time.monotonic()
-        return due
+        if self._leads and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
+            self._posted = math.inf  # until this one is through
+            self._thread.submit(self._exchange, self._state | {"tasks": dict(self._tasks)})
 
     def check_in(self, stage: str, at: "Progress") -> bool:
+        self._state |= {"images_per_second": at.images_per_second, "data_wait": at.data_wait}
         note = f"loss {at.loss:.3f}, {at.images_per_second:.0f} images/s, data wait {at.data_wait:.1%}"
-        task = {"patch": "Patches", "whole": "Whole images"}[stage]
-        return self.post(task, at.step, at.steps, note) and self._job.stop.exists()
+        self.post({"patch": "Patches", "whole": "Whole images"}[stage], at.step, at.steps, note)
+        return self._stop
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _exchange(self, state: dict[str, Any]) -> None:
+        with suppress(OSError):  # the next post will do
+            self._stop = self._job.stop.exists()
+            self._job.progress.write_json(state)
+        self._posted = time.monotonic()

@@ -34,8 +34,8 @@ def signalled(arguments, when, signal):
             process.kill()
 
 
-def wait_until(condition, seconds=600):
+def wait_until(condition, seconds=600, pause=0.05):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)

@@ -45,10 +45,12 @@ def ingest(study: StudyFile, overrides: Overrides = None, as_json: AsJson = Fals
     """Turn the centres' images and sheets into a cohort. Only new or changed files are decoded."""
     from orchestrator.cli.data_view import show_cohort
     from orchestrator.ingest import ingest
+    from orchestrator.preflight import check_nodes, require
     from orchestrator.study import load_study
 
     with stdout_to_stderr():
-        done = ingest(load_study(study, overrides))
+        require(settings := load_study(study, overrides), check_nodes)
+        done = ingest(settings)
     counts = {key: getattr(done, key) for key in ("kept", "skipped", "quarantined", "decoded", "positives")}
     result = {"cohort": done.cohort.location, "fingerprint": done.cohort.fingerprint, **counts}
     emit(result | {"tables": done.tables, "summary": done.cohort.summary}, as_json, lambda: show_cohort(done))

@@ -11,6 +11,7 @@ import yaml
 
 from orchestrator import runtime
 from orchestrator.lease import lease
+from orchestrator.preflight import require_ready
 from orchestrator.resources import cluster_nodes, plan_trials
 from orchestrator.study import Study
 from orchestrator.study_file import Tree
@@ -38,6 +39,7 @@ class Searched:
 
 def run_search(study: Study, tree: Tree) -> Searched:
     deadline = time.monotonic() + 60 * (study.tune.minutes or math.inf)
+    require_ready(study)
     uri = tracking_uri(study.tracking.uri, study.storage)
     search = open_search(study, tree, space_of(study, tree))
     with lease(search.folder, "this search"):
@@ -102,7 +104,7 @@ def _write_best(search: Search, best: Trial) -> Location:
     """Private, since it names the hospitals' folders. With remote storage it goes to the working folder."""
     storage = search.study.storage
     file = storage / "private" / "searches" / search.folder.name / "best.yaml"
-    if not storage.is_local:
+    if not storage.is_local and runtime.is_embedded():  # a submitted job's working folder is deleted
         file = Location.of(Path(f"best-{search.folder.name}.yaml"))
     settings = search.study_with(best.values).model_dump(mode="json", exclude={"tune"}, exclude_unset=True)
     heading = f"# Trial {best.number}, the best by {search.objective}. `cxr run` on this file reuses its training.\n"

@@ -12,6 +12,7 @@ from typing import Any
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
+from orchestrator.gauges import export_trials
 from orchestrator.resources import Workers
 from orchestrator.tune.search import Search
 from orchestrator.tune.trial import Assignment, as_result
@@ -40,6 +41,7 @@ class Proposer(Searcher):
             trial = Trial(len(trials), search.space.propose(trials, search.study.seed))
         trial.save(search.folder)
         self._numbers[trial_id] = trial.number
+        export_trials(search.study.name, load_trials(search.folder))
         return {"assignment": Assignment(trial, search.job(trial.values), self._workers, search.folder)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -47,6 +49,7 @@ class Proposer(Searcher):
         if trial.status == "running":
             trial = replace(trial, status="failed", reason="Its process died.")
             trial.save(self._search.folder)
+        export_trials(self._search.study.name, load_trials(self._search.folder))
         outcome = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
         log.info("Trial %d %s: %s", trial.number, trial.status, outcome)
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.resources import Node, Workers, plan_trials, plan_workers
+from orchestrator.resources import Node, Workers, at_limits, declared_nodes, plan_trials, plan_workers
 from workloads.errors import InputError
 
 LAPTOP, GPUS = [Node(8, 0)], [Node(4, 0), Node(32, 4), Node(8, 4)]
@@ -40,3 +40,19 @@ def test_concurrent_trials_always_fit_together(nodes, wanted, trials):
     assert 1 <= concurrent <= trials
     assert workers.count == wanted
     assert workers.room(nodes) >= concurrent * wanted
+
+
+def test_auto_counts_the_gpus_that_an_autoscaler_can_add(monkeypatch):
+    monkeypatch.setenv("CXR_GPU_GROUP", "3,16,2")
+    head, cpu_node, gpu_node = Node(0, 0), Node(32, 0), Node(16, 2)
+    for live in [head], [head, cpu_node], [head, cpu_node, gpu_node]:
+        assert plan_workers("auto", at_limits(live, declared_nodes()), 32) == Workers(6, 4, True)
+        with pytest.raises(InputError, match="7 workers do not fit in 6 GPUs"):
+            plan_workers(7, at_limits(live, declared_nodes()), 32)
+
+
+@pytest.mark.parametrize("text", ["4", "4,16", "4,16000m,2", "-1,16,2", "4000000000,16,2"])
+def test_a_group_that_is_not_three_counts_is_refused(monkeypatch, text):
+    monkeypatch.setenv("CXR_GPU_GROUP", text)
+    with pytest.raises(InputError, match="CXR_GPU_GROUP"):
+        declared_nodes()

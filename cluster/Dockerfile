@@ -1,0 +1,20 @@
+# One image for Ray's head and workers and for the tracking server. PyTorch's wheels bring their own CUDA libraries.
+FROM python:3.11-slim-bookworm
+
+# gcc is for torch.compile, wget for KubeRay's probes, and rsync and ssh for Ray's cluster launcher.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 cxr
+
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[cluster,dicom,onnx]' && rm -rf /src
+
+ENV RAY_USAGE_STATS_ENABLED=0 \
+    MLFLOW_DISABLE_TELEMETRY=true \
+    HF_HUB_DISABLE_TELEMETRY=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+USER 1000
+WORKDIR /home/cxr
+CMD ["cxr", "--help"]

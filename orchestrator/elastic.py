@@ -1,0 +1,68 @@
+"""A worker group that goes on with the nodes that are left, and grows again when more come.
+
+Ray's own elastic policy looks at the cluster every 20 s, keeps a killed driver's share reserved for three minutes,
+and grows at moments that lose work. This one reads the nodes when it decides, and grows just after a checkpoint.
+"""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from ray.train import Result, ScalingConfig
+from ray.train.v2._internal.execution.controller.state import ReschedulingState
+from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ResizeDecision, ScalingDecision
+from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from orchestrator.job import Job
+from orchestrator.resources import Workers, free_nodes, live_nodes
+
+SECONDS_BETWEEN_LOOKS = 2.0
+SETTLING_SECONDS = 1.0  # until what a failed group held shows as free
+
+
+class ElasticTrainer(DataParallelTrainer):
+    def _initialize_and_run_controller(self, **settings: Any) -> Result:
+        assert self.train_loop_config
+        policy = AsManyAsFit(self.scaling_config, self.train_loop_config["workers"], self.train_loop_config["job"])
+        return super()._initialize_and_run_controller(**settings | {"scaling_policy": policy})
+
+
+class AsManyAsFit(FixedScalingPolicy):
+    """The base class keeps asking the autoscaler for the whole group."""
+
+    def __init__(self, scaling_config: ScalingConfig, workers: Workers, job: Job) -> None:
+        super().__init__(scaling_config)
+        self._workers, self._job = workers, job
+        self._did_not_start = False
+        self._next_look = 0.0
+        self._saved_at: float | None = None  # as of the last look that found room
+
+    def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
+        self._did_not_start = isinstance(current_state, ReschedulingState)
+
+    def make_decision_for_non_running_worker_group(self) -> ScalingDecision:
+        self._maybe_send_resource_request()
+        self._saved_at = None
+        if not self._did_not_start:
+            return self._resize(self._workers.room(live_nodes()))  # the old group has not yet let go of its share
+        time.sleep(SETTLING_SECONDS)
+        return self._resize(self._workers.room(free_nodes()))
+
+    def make_decision_for_running_worker_group(self, worker_group_state: Any, worker_group_status: Any) -> Any:
+        self._maybe_send_resource_request()
+        size = worker_group_state.num_workers
+        if size < self._workers.count and time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
+            room = self._workers.room(free_nodes())
+            before, self._saved_at = self._saved_at, None
+            with suppress(OSError):
+                self._saved_at = self._job.saved_at if room else None
+            if before is not None and self._saved_at not in (None, before):
+                self._saved_at = None
+                return self._resize(size + room)
+        return NoopDecision()
+
+    def _resize(self, room: int) -> ResizeDecision:
+        """With no room, one worker waits for its place, and so shows the autoscaler what is wanted."""
+        return ResizeDecision(max(min(room, self._workers.count), 1), self._workers.resources)

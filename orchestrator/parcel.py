@@ -1,0 +1,103 @@
+"""What `cxr submit` sends: a command, its study, and this project's code.
+
+Guarantee: no image, sheet or password is sent, and each path names on the cluster what it names here.
+"""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+import orchestrator
+import workloads
+from orchestrator.study import load_study, load_tree
+from workloads.errors import InputError, suggestion
+from workloads.storage import Location
+
+STUDY = "study.yaml"
+CODE = (".py", ".j2", ".css", ".yaml")
+STAY_HERE = ("init", "submit", "ui")
+PATHS = ("out", "places", "png", "storage")  # the commands' parameters, by name
+PATHS_OR_IDS = ("given", "model")
+PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    arguments: tuple[str, ...]
+    study: str | None  # the text of STUDY
+
+    def write(self, folder: Path) -> None:
+        for package in orchestrator, workloads:
+            root = Path(package.__path__[0])
+            for file in root.rglob("*"):
+                if file.suffix in CODE:
+                    copy = folder / file.relative_to(root.parent)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+        if self.study:
+            (folder / STUDY).write_text(self.study, encoding="utf-8")
+
+
+def pack(cxr: Any, words: Sequence[str]) -> Parcel:
+    """Read `words` as the command would, so that a mistake is answered here. `cxr` is the command line's context."""
+    name, commands = words[0], {name: each for name, each in cxr.command.commands.items() if name not in STAY_HERE}
+    if name not in commands:
+        raise InputError(f"{name!r} is no command to submit. {suggestion(name, commands)}")
+    given = commands[name].make_context(name, list(words[1:]), parent=cxr).params
+    study = None
+    if given.get("study"):
+        study = _portable(Path(given["study"]), given["overrides"])
+        given |= {"study": STUDY, "overrides": None}
+    elif given.get("vary"):
+        study = _portable(Path(given["given"][0]), given["given"][1:])
+        given |= {"given": [STUDY]}
+    arguments = name, *(word for each in commands[name].params for word in _spell(each, given[each.name]))
+    if PASSWORD.search("\n".join((*arguments, study or ""))):
+        raise InputError(
+            "An address in the study or the command holds a password, and whoever can list jobs could read it. "
+            "Remove it, and set MLFLOW_TRACKING_PASSWORD or the storage's keys on the cluster."
+        )
+    return Parcel(arguments, study)
+
+
+def _portable(file: Path, overrides: Sequence[str] | None) -> str:
+    """The study as written, but with its overrides applied and its paths absolute. The recipe stays a default."""
+    tree, study = load_tree(file, overrides), load_study(file, overrides)
+    tree |= study.model_dump(mode="json", include={"storage", "centres"}, exclude_unset=True)
+    if "weights" in tree.get("model", ()):
+        tree["model"]["weights"] = study.model.weights
+    return yaml.safe_dump(_plain(tree), sort_keys=False, allow_unicode=True)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, str) else value
+
+
+def _spell(parameter: Any, value: Any) -> Iterator[str]:
+    if value is None:
+        return
+    if isinstance(value, bool):
+        yield from (parameter.opts if value else parameter.secondary_opts)[:1]
+        return
+    for each in map(str, value if isinstance(value, list | tuple) else [value]):
+        word = _absolute(parameter.name, each)
+        yield word if parameter.param_type_name == "argument" else f"{parameter.opts[0]}={word}"
+
+
+def _absolute(parameter: str, word: str) -> str:
+    if parameter in PATHS or (parameter in PATHS_OR_IDS and Path(word).is_dir()):
+        return str(Location.of(word))
+    if parameter == "given" and "," in word:  # one arm's runs
+        return ",".join(_absolute(parameter, run) for run in word.split(","))
+    if parameter == "overrides" and word.startswith("storage="):  # the demo's, whose study is not yet written
+        return f"storage={Location.of(word.removeprefix('storage='))}"
+    return word

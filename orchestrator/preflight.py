@@ -1,0 +1,122 @@
+"""Whether the nodes and the tracking server can carry a study. Embedded, finding out starts no Ray."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from orchestrator import runtime
+from orchestrator.probe import node_faults
+from orchestrator.resources import (
+    GPU_GROUP,
+    cluster_nodes,
+    declared_nodes,
+    limits_are_unknown,
+    live_nodes,
+    plan_workers,
+)
+from orchestrator.study import Study
+from orchestrator.tracking.address import SQLITE, tracking_uri, without_password
+from workloads.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Level = Literal["ok", "warning", "error"]
+Remarks = Iterator[tuple[Level, str]]
+
+TRACKING_SECONDS = 5
+
+
+def require_ready(study: Study) -> None:
+    """Before every job. A tracking server that is merely down does not hold it up, since MLflow is caught up later."""
+    require(study, check_nodes, check_workers, lambda study: check_tracking(study, if_down="warning"))
+
+
+def require(study: Study, *checks: Callable[[Study], Remarks]) -> None:
+    errors = []
+    for level, message in (remark for check in checks for remark in check(study)):
+        if level == "error":
+            errors.append(message)
+        elif level == "warning":
+            log.warning("%s", message)
+    if errors:
+        raise InputError("\n".join(errors))
+
+
+def check_nodes(study: Study) -> Remarks:
+    if runtime.is_embedded():
+        return
+    runtime.connect()
+    answered, faults = node_faults(study)
+    yield from (("error", fault) for fault in faults)
+    if not faults:
+        yield "ok", f"{answered} nodes have this one's versions, read the images, and write and read the storage"
+    if answered < len(live_nodes()):
+        yield "warning", "some node did not answer, and is unchecked. `ray status` shows whether it is alive."
+    places = (study.storage, *(centre.images for centre in study.centres.values()))
+    if declared_nodes() and (folders := [str(place) for place in places if place.is_local]):
+        yield "warning", f"nodes that start later are unchecked, and must also mount {', '.join(folders)}"
+
+
+def check_workers(study: Study) -> Remarks:
+    wanted = study.train.workers
+    if runtime.is_embedded() and wanted in ("auto", 1):
+        return  # these fit any machine
+    if not runtime.is_embedded():
+        runtime.connect()
+    batch = min(study.train.whole.batch_size, study.train.patch.batch_size if study.train.curriculum else 2**16)
+    declare = (
+        f"If it can add GPU nodes, set {GPU_GROUP} on the head to their most nodes, cores and GPUs, such as 4,16,2."
+    )
+    unknown = limits_are_unknown()
+    try:
+        workers = plan_workers(wanted, cluster_nodes(), batch)
+    except InputError as error:
+        yield "error", f"{error} {declare}" if unknown else str(error)
+        return
+    if workers.gpu or wanted != "auto":
+        yield "ok", f"there is room for {workers}"
+    elif unknown:
+        yield "error", f"train.workers: the cluster has no GPU now. {declare} To train on CPU, give a number."
+    else:
+        yield "warning", f"the cluster has no GPU, so train.workers=auto means {workers}"
+
+
+def check_tracking(study: Study, if_down: Level = "error") -> Remarks:
+    uri = tracking_uri(study.tracking.uri, study.storage)
+    if uri.startswith(("http://", "https://")):
+        yield _call_server(uri, if_down)
+    elif uri.startswith(SQLITE) and not runtime.is_embedded():
+        runtime.connect()
+        if len(live_nodes()) > 1 or declared_nodes():
+            yield (
+                "error",
+                "tracking.uri: SQLite is not safe on a disk that nodes share, and is lost with a node that keeps it. "
+                "Set tracking.uri or MLFLOW_TRACKING_URI to a tracking server.",
+            )
+
+
+def _call_server(uri: str, if_down: Level) -> tuple[Level, str]:
+    """A search, because /health answers even where the host name or the login would be refused."""
+    from mlflow.exceptions import MlflowException
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    server, search = f"MLflow at {without_password(uri)}", "/api/2.0/mlflow/experiments/search"
+    try:
+        answer = http_request(
+            get_default_host_creds(uri),
+            search,
+            "POST",
+            json={"max_results": 1},
+            max_retries=0,
+            timeout=TRACKING_SECONDS,
+        )
+    except MlflowException:
+        return if_down, f"{server} does not answer. Start it, or mend tracking.uri."
+    if answer.status_code == 401:
+        return "error", f"{server} refuses the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
+    if answer.status_code == 403:
+        return "error", f"{server} refuses that name or user. Add the name to its MLFLOW_SERVER_ALLOWED_HOSTS."
+    if not answer.ok or "json" not in answer.headers.get("Content-Type", ""):
+        return "error", f"{server} does not answer as MLflow does (status {answer.status_code}). Mend tracking.uri."
+    return "ok", f"{server} takes calls"

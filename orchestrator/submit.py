@@ -1,0 +1,117 @@
+"""Start, follow and stop jobs through a Ray cluster's Jobs API."""
+
+import asyncio
+import logging
+import secrets
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from orchestrator import runtime
+from orchestrator.parcel import Parcel
+from workloads.errors import CxrError, InputError
+
+if TYPE_CHECKING:
+    from ray.job_submission import JobDetails
+
+log = logging.getLogger(__name__)
+
+STOP_SECONDS = 30  # to save a checkpoint; by default Ray kills a job 3 s after asking it to stop
+POLL_SECONDS = 0.5
+INTERRUPTED = 130
+
+
+class JobServer:
+    def __init__(self, address: str) -> None:
+        runtime.aim_at(address)
+        from ray.job_submission import JobSubmissionClient
+
+        logging.getLogger("ray").setLevel(logging.ERROR)
+        self._address = address
+        with self._talking():
+            self._client = JobSubmissionClient(address)
+
+    def start(self, parcel: Parcel) -> str:
+        """The driver runs on the head node, and takes its secrets from there."""
+        with TemporaryDirectory() as folder, self._talking():
+            parcel.write(Path(folder))
+            return self._client.submit_job(
+                entrypoint=shlex.join(("exec", "python", "-m", "orchestrator", *parcel.arguments)),
+                submission_id=f"cxr-{parcel.arguments[0]}-{secrets.token_hex(4)}",
+                runtime_env={"working_dir": folder, "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}},
+            )
+
+    def follow(self, job: str) -> int:
+        """Copy the job's log to stderr, and what `--json` printed to stdout. Returns the job's exit status."""
+        self._details(job)
+        again = f"cxr submit --address {shlex.quote(self._address)}"
+        log.info("Following %s.", job)
+        try:
+            with self._talking(f" The job may still be running: {again} --attach {job}"):
+                asyncio.run(self._copy_log(job))
+                ended = self._wait(job)
+                if "--json" in shlex.split(ended.entrypoint):
+                    _print_result(self._client.get_job_logs(job))
+        except KeyboardInterrupt:
+            log.warning("The job goes on.\nTo follow it: %s --attach %s\nTo stop it: %s --stop %s", *(again, job) * 2)
+            raise
+        return _exit_status(ended)
+
+    def stop(self, job: str) -> str:
+        self._details(job)
+        with self._talking():
+            self._client.stop_job(job)
+            return self._wait(job).status.lower()
+
+    async def _copy_log(self, job: str) -> None:
+        async for text in self._client.tail_job_logs(job):
+            print(text, end="", file=sys.stderr, flush=True)
+
+    def _wait(self, job: str) -> "JobDetails":
+        while not (details := self._client.get_job_info(job)).status.is_terminal():
+            time.sleep(POLL_SECONDS)
+        return details
+
+    def _details(self, job: str) -> "JobDetails":
+        with self._talking(), suppress(RuntimeError):
+            return self._client.get_job_info(job)
+        raise InputError(f"The cluster at {self._address} has no job {job!r}. `ray job list` shows its jobs.")
+
+    @contextmanager
+    def _talking(self, mend: str = "") -> Iterator[None]:
+        from aiohttp import ClientError
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError as error:
+            raise InputError(
+                f"The cluster at {self._address} wants its token. Put it in RAY_AUTH_TOKEN, "
+                "or name a file that holds it in RAY_AUTH_TOKEN_PATH."
+            ) from error
+        except (ClientError, OSError, RuntimeError, ValueError) as error:
+            mend = mend or " Give the dashboard's address, such as http://127.0.0.1:8265 through a tunnel."
+            raise CxrError(f"No Ray job server answers at {self._address} ({str(error)[:300]}).{mend}") from error
+
+
+def _print_result(job_log: str) -> None:
+    """Ray keeps one log for stdout and stderr. The result is its last line that is a JSON object."""
+    if results := [line for line in job_log.split("\n") if line.startswith('{"')]:
+        print(results[-1])
+
+
+def _exit_status(job: "JobDetails") -> int:
+    if job.status == "STOPPED":
+        log.warning("The job was stopped. The same command resumes it.")
+        return INTERRUPTED
+    if job.driver_exit_code is None:
+        raise CxrError(f"The job ended without an exit status: {job.message}")
+    if job.driver_exit_code < 0:
+        log.warning("The job was killed by signal %d. The same command resumes it.", -job.driver_exit_code)
+        return 128 - job.driver_exit_code  # as a shell would report it
+    return job.driver_exit_code

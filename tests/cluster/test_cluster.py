@@ -1,0 +1,103 @@
+"""The commands on a head and two worker nodes. `make test-cluster` runs these."""
+
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+from mlflow import MlflowClient
+
+from orchestrator.preflight import check_tracking
+from orchestrator.study import load_study
+from tests.cluster.lab import HEAD, JOBS, MLFLOW, NODES
+from tests.cluster.studies import DEMO, EPOCHS, curve, result_of, study_file
+from tests.command import CXR, cxr, wait_until
+from tests.dashboards.prometheus import PROMETHEUS, queries, series
+from workloads.storage import Location
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_trains_on_both_nodes_and_is_recorded_on_the_server(demo, tmp_path):
+    client = MlflowClient(MLFLOW)
+    assert client.get_run(demo["run_id"]).info.status == "FINISHED"
+    assert curve(demo, "whole/workers") == [(epoch + 1, 2) for epoch in range(EPOCHS["whole"])]
+    report = Location(demo["report"]).read_bytes()
+    assert Path(client.download_artifacts(demo["run_id"], "report.html", tmp_path)).read_bytes() == report
+    assert len(report) in [file.size for file in Location("s3://artifacts").files()]
+
+
+def test_a_detached_search_can_be_followed_left_and_followed_again(lab, demo):
+    study = (study_file(lab), "storage=s3://studies/demo", *DEMO)
+    job = result_of(lab, lab.submit("--detach", "tune", *study, "tune.trials=2", "--json"))["job"]
+    following = lab.submit("--attach", job)
+    wait_until(lambda: f"Running entrypoint for job {job}" in lab.log)
+    following.send_signal(signal.SIGINT)
+    assert following.wait() == 130
+    assert f"--attach {job}" in lab.log
+    searched = result_of(lab, lab.submit("--attach", job))
+    assert {trial["status"] for trial in searched["trials"]} <= {"finished", "stopped"}
+    assert len(searched["trials"]) == 2
+    assert b"centres:" in Location(searched["best"]).read_bytes()
+
+
+def test_every_dashboard_query_finds_data_from_those_two_jobs(lab, demo):
+    asked = {title: query.replace("$study", "phantom") for title, query in queries() if "GPU" not in title}
+    assert [title for title, query in asked.items() if not series(query)] == []
+    assert max(value for _, values in series(asked["Workers"]) for value in values) == 2
+    assert max(value for _, values in series(asked["Images a second"]) for value in values) > 0
+    assert {labels["centre"] for labels, _ in series(asked["Validation AUC by centre"])} == {"AMC", "SNUBH"}
+    shown = {value for _, values in series('ray_cxr_loss{stage="whole"}') for value in values}
+    assert shown & {value for _, value in curve(demo, "whole/loss")}
+    rules = requests.get(f"{PROMETHEUS}/api/v1/rules").json()["data"]["groups"][0]["rules"]
+    assert {(rule["health"], rule["state"]) for rule in rules} == {("ok", "inactive")}
+    lab.kill("prometheus")
+
+
+def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):
+    shutil.copytree(lab.shared / "phantom/amc/images", lab.folder / "disk-1" / "images")
+    settings = f"storage={lab.local}/runs", f"centres.AMC.images={lab.local}/images", "train.workers=3"
+    checking = lab.submit("check", study_file(lab), *settings, "tracking.uri=sqlite:///mlflow.db", "--json")
+    checks = json.loads(checking.communicate()[0])["checks"]
+    assert checking.returncode == 2
+    errors = [check["message"] for check in checks if check["level"] == "error"]
+    nodes = f"nodes {', '.join(NODES)}"
+    causes = f"{nodes}: the storage", f"{nodes}: cannot read centres.AMC.images", "3 workers do not fit", "SQLite"
+    assert len(errors) == len(causes), errors
+    assert all(cause in error for cause, error in zip(causes, errors, strict=True)), errors
+
+
+def test_with_its_gpu_group_at_zero_a_cluster_never_falls_back_on_cpu(lab, demo):
+    study = study_file(lab), "storage=s3://studies/unused"
+    driver = lab.user | lab.node_environment | {"RAY_ADDRESS": f"{HEAD}:6379"}
+    assert "CXR_GPU_GROUP" in cxr("run", *study, prefix=lab.on_head(), env=driver, status=2)
+    checks = cxr("check", *study, prefix=lab.on_head(), env=driver | {"CXR_GPU_GROUP": "4,16,2"})["checks"]
+    assert "there is room for 8 GPU workers" in [check["message"] for check in checks]
+    assert Location("s3://studies/unused").files() == []
+
+
+def test_the_tracking_check_tells_a_wrong_login_from_a_wrong_name(lab, demo, monkeypatch):
+    def said(uri):
+        ((level, message),) = check_tracking(load_study(study_file(lab), [f"tracking.uri={uri}"]))
+        return f"{level}: {message}"
+
+    assert said(MLFLOW).startswith("ok")
+    assert "MLFLOW_SERVER_ALLOWED_HOSTS" in said("http://127.1:5000")
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "not the password")
+    assert "refuses the login" in said(MLFLOW)
+
+
+def test_submit_says_what_is_wrong_with_the_token_or_the_job(lab):
+    def refusal(environment):
+        command = [CXR, "submit", f"--address={JOBS}", "--attach=cxr-run-0"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        assert done.returncode == 2, done.stderr
+        return done.stderr
+
+    without = {name: value for name, value in lab.user.items() if name != "RAY_AUTH_TOKEN"}
+    (token := lab.folder / "token").write_text(lab.user["RAY_AUTH_TOKEN"])
+    assert "wants its token" in refusal(without)
+    assert "has no job" in refusal(without | {"RAY_AUTH_TOKEN_PATH": str(token)})

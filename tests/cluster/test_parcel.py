@@ -1,0 +1,98 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+
+from orchestrator.cli.main import app
+from orchestrator.parcel import pack
+from orchestrator.study import load_study
+from tests.command import CXR
+from tests.s3 import free_ports
+from workloads.errors import InputError
+
+STUDY = """\
+findings: [nodule, "No"]
+centres:
+  "007":  # QQCOMMENT
+    images: images
+    labels: {file: ../labels.csv, columns: {image: "010"}}
+model: {weights: start.pth}
+"""
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    (tmp_path / "site/images").mkdir(parents=True)
+    (tmp_path / "site/chest.yaml").write_text(STUDY)
+    for name in "site/images/1.dcm", "labels.csv", "site/start.pth", ".env":
+        (tmp_path / name).write_text("QQPRIVATE")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def packed(*words):
+    return pack(typer.main.get_command(app).make_context("cxr", ["submit"]), words)
+
+
+def test_the_study_means_the_same_wherever_it_is_unpacked(here, tmp_path_factory):
+    overrides = ["seed=3", "storage=elsewhere", "train.whole={epochs: 2}"]
+    parcel = packed("run", "site/chest.yaml", *overrides, "--json")
+    parcel.write(there := tmp_path_factory.mktemp("there"))
+    assert parcel.arguments == ("run", "study.yaml", "--json")
+    assert load_study(there / "study.yaml") == load_study(Path("site/chest.yaml"), overrides)
+
+
+def test_a_recipe_can_still_be_varied(here, tmp_path_factory):
+    parcel = packed("compare", "site/chest.yaml", "seed=1", "--vary", "recipe=default,paper")
+    parcel.write(there := tmp_path_factory.mktemp("there"))
+    assert parcel.arguments[:3] == ("compare", "study.yaml", "--vary=recipe=default,paper")
+    local = load_study(Path("site/chest.yaml"), ["seed=1", "recipe=paper"])
+    assert load_study(there / "study.yaml", ["recipe=paper"]) == local
+
+
+def test_only_the_study_and_working_code_are_sent(here, tmp_path_factory):
+    packed("run", "site/chest.yaml").write(there := tmp_path_factory.mktemp("there"))
+    assert {each.name for each in there.iterdir()} == {"orchestrator", "workloads", "study.yaml"}
+    assert not [file for file in there.rglob("*.*") if b"QQ" in file.read_bytes()]
+    assert list(there.glob("workloads/report/templates/*.j2"))
+    subprocess.run([sys.executable, "-m", "orchestrator", "init", "new.yaml"], cwd=there, check=True)
+
+
+def test_paths_become_absolute_and_ids_stay(here):
+    words = packed("predict", "models:/chest@best", "site/images", "s3://b/k", "--out", "new", "--no-ray").arguments
+    assert words == (
+        "predict",
+        "models:/chest@best",
+        f"{here}/site/images",
+        "s3://b/k",
+        f"--out={here}/new",
+        "--no-ray",
+    )
+    assert packed("compare", "site,0123", "4567").arguments[1:3] == (f"{here}/site,0123", "4567")
+    assert packed("demo", "storage=s").arguments == ("demo", f"storage={here}/s", f"--out={here}/demo")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (("run", "site/chest.yaml", "tracking.uri=https://me:QQPRIVATE@mlflow"), "holds a password"),
+        (("predict", "model", "s3://key:QQPRIVATE@bucket", "--out=o"), "holds a password"),
+        (("run", "site/chest.yaml", "sed=1"), "Did you mean 'seed'"),
+        (("rnu", "site/chest.yaml"), "Did you mean 'run'"),
+        (("ui",), "no command to submit"),
+    ],
+)
+def test_a_mistake_is_answered_before_anything_is_sent(here, words, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        packed(*words)
+    assert "QQPRIVATE" not in str(refusal.value)
+
+
+def test_a_cluster_that_is_not_there_is_said_plainly(here):
+    (port,) = free_ports(1)
+    command = [CXR, "submit", f"--address=http://127.0.0.1:{port}", "run", "site/chest.yaml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("Error: No Ray job server answers")
