@@ -7,8 +7,7 @@ import pytest
 
 from orchestrator.ingest import ingest
 from tests.hospital import Site, by_path, decode_here, picture, splits, table
-from workloads.cohort.ledger import UNREADABLE
-from workloads.cohort.radiograph import NO_PATIENT, resize
+from workloads.cohort.radiograph import NO_PATIENT, UNREADABLE, resize
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, InputError
 from workloads.storage import Location

@@ -1,25 +1,21 @@
 """One task of an ingest: read a batch of files, store their pictures as a shard, and tell the ledger."""
 
-import faulthandler
-import multiprocessing
-import os
-import threading
 import uuid
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate, islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from workloads.cohort import radiograph, shard
-from workloads.cohort.ledger import UNREADABLE, Ledger, Picture, Record, Verdict
-from workloads.cohort.radiograph.verdicts import quarantine_failures
+from workloads.cohort.isolation import Child, file_bytes, read_or_die
+from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
 from workloads.cohort.store import Address
 from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
@@ -28,7 +24,6 @@ from workloads.storage import UNFINISHED, Entry
 MAX_BATCH_FILES = 512
 MAX_BATCH_PIXELS = 64 * 1024**2  # a task holds its coded pictures in memory, at about a byte a pixel
 MAX_BATCH_BYTES = 2**29  # of source files, which bounds the work that a kill can undo
-MAX_SECONDS_A_FILE = 300
 MAX_ATTEMPTS = 5
 READ_AHEAD = 3
 
@@ -84,18 +79,8 @@ def decode_batch(batch: Batch) -> list[Record]:
 
 
 def read_apart(batch: Batch) -> Outcomes:
-    """Read in a child process. A file is quarantined only if it also kills a child that has read no other."""
-    outcomes: dict[Entry, Coded | Refused] = {}
-    while waiting := batch.files[len(outcomes) :]:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            child.submit(_stay_with_parent).result()  # a child that cannot start is no verdict on a file
-            try:
-                for file in waiting:
-                    outcomes[file] = child.submit(_read, batch.ledger, file).result()
-            except BrokenProcessPool:
-                if waiting[0] not in outcomes:
-                    outcomes[waiting[0]] = Refused("quarantined", radiograph.CRASHED)
-    return outcomes
+    with closing(Child()) as child:
+        return {file: _outcome(partial(child.call, _read, batch.ledger, file)) for file in batch.files}
 
 
 def as_records(outcomes: Outcomes, addresses: Mapping[str, Address]) -> list[Record]:
@@ -131,52 +116,28 @@ def identify(pixels: np.ndarray) -> str:
 
 def _read_here(batch: Batch) -> Outcomes:
     """Fetch a few files ahead, so that a network's latency hides behind the decoding."""
+    ledger, outcomes = batch.ledger, {}
     with ThreadPoolExecutor(READ_AHEAD) as pool:
-        fetches = (pool.submit(_fetch, batch.ledger, file) for file in batch.files)
+        fetches = (pool.submit(file_bytes, ledger.images / file.path, file.size) for file in batch.files)
         ahead = deque(islice(fetches, READ_AHEAD))
-        outcomes = {}
         for file in batch.files:
-            outcomes[file] = _decode(batch.ledger, ahead.popleft().result())
+            outcomes[file] = _outcome(lambda: _code(ledger, ahead.popleft().result()))
             ahead.extend(islice(fetches, 1))
     return outcomes
 
 
-def _read(ledger: Ledger, file: Entry) -> Coded | Refused:
-    return _decode(ledger, _fetch(ledger, file))
+def _read(ledger: Ledger, file: Entry) -> Coded:
+    return _code(ledger, file_bytes(ledger.images / file.path, file.size))
 
 
-def _fetch(ledger: Ledger, file: Entry) -> bytes | Refused:
-    if file.size > radiograph.MAX_FILE_BYTES:
-        return Refused("quarantined", radiograph.FILE_TOO_LARGE)
-    try:
-        return (ledger.images / file.path).read_bytes()
-    except OSError:
-        return Refused("quarantined", UNREADABLE)
-
-
-def _decode(ledger: Ledger, data: bytes | Refused) -> Coded | Refused:
-    if isinstance(data, Refused):
-        return data
-    with Path(os.devnull).open("w") as nowhere:
-        # The only watchdog that can end a decoder which holds the interpreter's lock.
-        faulthandler.dump_traceback_later(MAX_SECONDS_A_FILE, exit=True, file=nowhere)
-        try:
-            with quarantine_failures(radiograph.CRASHED):
-                read = radiograph.read_radiograph(data, ledger.polarity)
-        except radiograph.Rejected as rejected:
-            return Refused(rejected.verdict, rejected.reason)
-        finally:
-            faulthandler.cancel_dump_traceback_later()
+def _code(ledger: Ledger, data: bytes) -> Coded:
+    read = read_or_die(data, ledger.polarity)
     cell = shard.encode(radiograph.resize(read.pixels, ledger.image_size))
     return Coded(identify(read.pixels), read.header, cell)
 
 
-def _stay_with_parent() -> None:
-    """A pool's child would otherwise wait for ever for a parent that was killed."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+def _outcome(read: Callable[[], Coded]) -> Coded | Refused:
+    try:
+        return read()
+    except radiograph.Rejected as rejected:
+        return Refused(rejected.verdict, rejected.reason)

@@ -11,16 +11,13 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
-from workloads.cohort.radiograph import READER_VERSION, Header, Polarity
+from workloads.cohort.radiograph import READER_VERSION, UNREADABLE, Header, Polarity
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import UNFINISHED, Entry, Location, file_name
 
 Verdict = Literal["kept", "skipped", "quarantined"]
 VERDICTS: tuple[Verdict, ...] = ("kept", "skipped", "quarantined")
-
-# The one verdict that says nothing of the file's content, and so is never kept.
-UNREADABLE = "could not be read; check its permissions or link, and the next ingest tries again"
 
 _HEADER_FIELDS = [each.name for each in fields(Header)]
 
@@ -61,6 +58,7 @@ class Ledger:
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
     def add(self, records: Iterable[Record]) -> None:
+        """A failure to read says nothing of a file's content, so it is never kept."""
         part = json.dumps([_as_row(record) for record in records if record.reason != UNREADABLE])
         (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
 
