@@ -119,6 +119,6 @@ def _show(summary: dict[str, Any]) -> None:
     lines += [f"{count:>7}  called positive: {name}" for name, count in summary["positive"].items()]
     lines += [f"{count:>7}  not scored: {reason}" for reason, count in summary["not_scored"].items()]
     if count := summary.get("without_dicom"):
-        lines.append(f"{count:>7}  got no DICOM results: not DICOM, or without study, series and instance UIDs")
+        lines.append(f"{count:>7}  got no DICOM results: not DICOM, or its UIDs or study tags are missing or damaged")
     lines += [f"Predictions: {summary['predictions']}", "For research use. Not a medical device."]
     stdout.print("\n".join(lines), soft_wrap=True)

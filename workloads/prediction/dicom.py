@@ -1,5 +1,6 @@
 """A prediction as two DICOM objects of its image's study: a Secondary Capture and a structured report (TID 1500)."""
 
+from collections import defaultdict
 from io import BytesIO
 from typing import Any
 
@@ -13,11 +14,13 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from workloads.cohort.radiograph.tags import without_warnings
+from workloads.cohort.radiograph.verdicts import BAD_HEADER, quarantine_failures
+from workloads.evaluation.localisation import heat
 from workloads.evaluation.settings import ABNORMAL
 from workloads.fingerprint import fingerprint
 from workloads.prediction.reading import IDENTITY, PATIENT, STUDY
 from workloads.prediction.table import Prediction
-from workloads.report.overlay import WHITE, with_map
+from workloads.report.overlay import WHITE, mark_peak, with_map
 
 MAKER = "cxr-curriculum"
 NOTICE = "For research use. Not a medical device."
@@ -34,7 +37,10 @@ Group = hd.sr.MeasurementsAndQualitativeEvaluations | hd.sr.PlanarROIMeasurement
 
 
 def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Prediction, model: str) -> dict[str, bytes]:
-    """The UIDs follow from the image and the model, so a PACS that is sent a result twice keeps one."""
+    """The files by name. Raises `Quarantined` if the image's attributes cannot be written again.
+
+    The UIDs follow from the image and the model, so a PACS that is sent a result twice keeps one.
+    """
     image = fingerprint(origin["SOPInstanceUID"], cv2.sumElems(picture))  # some exports give all files one UID
 
     def common(name: str) -> dict[str, Any]:
@@ -48,11 +54,12 @@ def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Predi
             "specific_character_set": "ISO_IR 192",
         }
 
-    # pydicom's and highdicom's warnings quote the image's attributes.
-    with without_warnings():
+    drawn = _drawn(picture, prediction)
+    # pydicom's and highdicom's warnings and errors quote the image's attributes.
+    with without_warnings(), quarantine_failures(BAD_HEADER):
         source = _with(Dataset(), dict.fromkeys((*PATIENT, *STUDY), "") | {name: origin[name] for name in IDENTITY})
         made = {
-            OVERLAY: _capture(source, _drawn(picture, prediction), origin["PatientOrientation"], common(OVERLAY)),
+            OVERLAY: _capture(source, drawn, origin["PatientOrientation"], common(OVERLAY)),
             REPORT: _report(source, prediction, model, common(REPORT)),
         }
         copied = {name: origin[name] for name in (*PATIENT, *STUDY)}
@@ -78,19 +85,22 @@ def _capture(source: Dataset, picture: np.ndarray, orientation: str, common: dic
 
 
 def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
-    """The maps of the findings that were called, each named at its peak."""
-    called = [finding for finding in prediction.maps if prediction.positive[finding]]
-    picture = picture.copy()
-    for finding in called:
-        picture = with_map(picture, prediction.maps[finding], positive=True)
+    """The maps of the findings that were called, as one so that the anatomy still shows, with numbered peaks."""
+    called = {finding: cells for finding, cells in prediction.maps.items() if prediction.positive[finding]}
+    heats = [heat(cells, *cells.shape[::-1]) for cells in called.values()]
+    picture = with_map(picture, np.max(heats, axis=0), positive=True) if called else picture.copy()
     line = max(min(picture.shape[:2]) // 32, 12)
-    for number, finding in enumerate(called):
-        x, y = prediction.peaks[finding]
-        sharing = sum(prediction.peaks[other] == (x, y) for other in called[:number])
-        _write(picture, f"{finding} {prediction.probabilities[finding]:.0%}", x + line, y + line * sharing, line)
+    numbers, legend = defaultdict(list), []
+    for number, (finding, cells) in enumerate(called.items(), 1):
+        mark_peak(picture, cells)
+        numbers[prediction.peaks[finding]].append(str(number))
+        legend.append(f"{number}  {finding} ({prediction.probabilities[finding]:.0%})")
+    for (x, y), together in numbers.items():
+        _write(picture, ", ".join(together), x + line // 2, y + line // 2, line)
     verdict = "Called abnormal" if prediction.positive[ABNORMAL] else "Not called abnormal"
-    _write(picture, f"{verdict} ({prediction.probabilities[ABNORMAL]:.0%})", 0, len(picture) - 2 * line, line)
-    _write(picture, NOTICE, 0, len(picture) - line, line)
+    legend += [f"{verdict} ({prediction.probabilities[ABNORMAL]:.0%})", NOTICE]
+    for row, text in enumerate(legend):  # over a shoulder: the lower corners are where effusions lie
+        _write(picture, text, 0, row * line, line)
     return picture
 
 

@@ -1,18 +1,20 @@
 """The files that are made for one scored image."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 
 import cv2
 import numpy as np
 
+from workloads.cohort.radiograph import Quarantined
 from workloads.prediction.reading import Read, Wanted
 from workloads.prediction.table import Prediction
 from workloads.report.overlay import in_grey, with_map
 from workloads.storage import file_name
 
 MAPS = "maps.npy"
-JPEG_QUALITY = 92  # a PNG at full size takes ten times as long to write as the image takes to score
+JPEG_QUALITY = 92  # PNGs at full size would take far longer to write than the image takes to score
 
 
 def outputs(image: Read, prediction: Prediction, wanted: Wanted, model: str) -> Iterator[tuple[str, bytes]]:
@@ -31,4 +33,5 @@ def outputs(image: Read, prediction: Prediction, wanted: Wanted, model: str) -> 
     if image.origin:
         from workloads.prediction.dicom import dicom_results  # an optional extra
 
-        yield from dicom_results(image.origin, picture, prediction, model).items()
+        with suppress(Quarantined):  # the score stands, and the summary counts such images
+            yield from dicom_results(image.origin, picture, prediction, model).items()

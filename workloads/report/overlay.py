@@ -25,10 +25,14 @@ def with_map(picture: np.ndarray, activation: np.ndarray, positive: bool) -> np.
     height, width = picture.shape[:2]
     warmth = cv2.convertScaleAbs(np.maximum(heat(activation, width, height), 0), alpha=255)
     tint, clearness = (cv2.applyColorMap(warmth, table) for table in _tables(0.55 if positive else 0.28))
-    blended = cv2.add(cv2.multiply(picture, clearness, scale=1 / 255), tint)
-    x, y = peak(activation)
+    return mark_peak(cv2.add(cv2.multiply(picture, clearness, scale=1 / 255), tint), activation)
+
+
+def mark_peak(picture: np.ndarray, activation: np.ndarray) -> np.ndarray:
+    """Draws on `picture` itself."""
+    (height, width), (x, y) = picture.shape[:2], peak(activation)
     size, thickness = max(max(width, height) // 40, 9), max(max(width, height) // 500, 1)
-    return cv2.drawMarker(blended, (int(x * width), int(y * height)), WHITE, cv2.MARKER_CROSS, size, thickness)
+    return cv2.drawMarker(picture, (int(x * width), int(y * height)), WHITE, cv2.MARKER_CROSS, size, thickness)
 
 
 @cache

@@ -103,6 +103,11 @@ def test_an_image_of_no_study_gets_no_results(predictor, tmp_path):
     assert results(predictor, write_planted(tmp_path / "stray.dcm", StudyInstanceUID="")) == {}
 
 
+def test_an_attribute_that_cannot_be_written_again_stops_nothing(predictor, source, tmp_path):
+    (tmp_path / "odd.dcm").write_bytes(source.read_bytes().replace(b"101500", "오전".encode()))
+    assert results(predictor, tmp_path / "odd.dcm") == {}
+
+
 def test_results_are_never_taken_for_radiographs(made):
     for content in made.values():
         with pytest.raises(Skipped):
