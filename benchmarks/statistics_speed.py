@@ -12,8 +12,8 @@ from statistics import median
 import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
-from tests.evaluation.made import make_cases, make_history, make_scores
-from tests.report.stored import stored_cohort
+from tests.workloads.evaluation.made import make_cases, make_history, make_scores
+from tests.workloads.report.stored import stored_cohort
 from workloads.evaluation.evaluate import evaluate
 from workloads.evaluation.operating import fit_operating_points
 from workloads.evaluation.performance import performance

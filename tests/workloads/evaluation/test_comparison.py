@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm, ttest_rel
 
-from tests.evaluation.made import FINDINGS, QUICK, make_cases, make_history, make_run
+from tests.workloads.evaluation.made import FINDINGS, QUICK, make_cases, make_history, make_run
 from workloads.errors import InputError
 from workloads.evaluation.arms import Arm
 from workloads.evaluation.comparison import compare

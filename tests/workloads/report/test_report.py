@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from tests.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_history, make_run, make_scores
-from tests.report.stored import stored_cohort
+from tests.workloads.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_history, make_run, make_scores
+from tests.workloads.report.stored import stored_cohort
 from workloads.cohort.case import Lesion
 from workloads.evaluation.arms import Arm
 from workloads.evaluation.comparison import compare

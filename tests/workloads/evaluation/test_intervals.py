@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from tests.evaluation.made import make_cases
+from tests.workloads.evaluation.made import make_cases
 from workloads.cohort.case import Case, label_matrix
 from workloads.evaluation.intervals import average, holm, share_estimate, subtract
 from workloads.evaluation.performance import ranking

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.evaluation.made import evaluated, make_cases, make_scores
+from tests.workloads.evaluation.made import evaluated, make_cases, make_scores
 from workloads.cohort.case import Case, Lesion
 from workloads.evaluation.scores import Scores
 

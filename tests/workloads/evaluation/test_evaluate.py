@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
-from tests.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_scores
+from tests.workloads.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_scores
 from workloads.errors import CxrError, InputError
 from workloads.evaluation.evaluate import evaluate
 from workloads.evaluation.predictions import predictions_table
