@@ -1,23 +1,13 @@
 """`cxr demo`, `cxr run` and `cxr ui`."""
 
-import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from orchestrator.cli.options import AsJson, Overrides, StudyFile, stdout_to_stderr
-from workloads.errors import InputError
 
 app = typer.Typer()
-
-DEMO = (
-    "train.patch.epochs=4",
-    "train.whole.epochs=10",
-    "train.whole.learning_rate=1e-3",
-    "train.patch.learning_rate=1e-3",
-)
 
 
 @app.command()
@@ -27,17 +17,14 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Draw a synthetic two-hospital cohort, and take it through the whole pipeline."""
-    from orchestrator.console import progress
+    from orchestrator.console import progress, stderr
     from orchestrator.runtime import cores
     from workloads.phantom import write_phantom
 
     with progress() as advance:
         study = write_phantom(out / "phantom", advance=lambda done, total: advance("Phantom", done, total, "images"))
-    run(
-        study,
-        [f"storage={out / 'runs'}", f"train.workers={min(2, cores())}", *DEMO, *(overrides or ())],
-        as_json,
-    )
+    run(study, [f"storage={out / 'runs'}", f"train.workers={min(2, cores())}", *(overrides or ())], as_json)
+    stderr.print("\nThe images are synthetic: these figures show that the pipeline works, not how accurate it is.")
 
 
 @app.command()
@@ -64,52 +51,6 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On this machine's loopback address.")] = 5000,
 ) -> None:
     """Open MLflow on a storage's own records."""
-    from orchestrator.study import load_study
-    from orchestrator.tracking.address import (
-        SQLITE,
-        database_file,
-        embedded_uri,
-        tracking_uri,
-        without_password,
-    )
-    from workloads.storage import Location
+    from orchestrator.tracking.server import find_database, serve
 
-    if place and place.is_file() and place.suffix != ".db":
-        study = load_study(place, overrides)
-        uri = tracking_uri(study.tracking.uri, study.storage)
-        if not uri.startswith(SQLITE):
-            raise InputError(f"This study records to {without_password(uri)}. Open that server instead.")
-        stores = [uri]
-    elif place and place.is_file():
-        stores = [f"{SQLITE}{place.absolute()}"]
-    else:
-        stores = [embedded_uri(Location.of(folder)) for folder in ([place] if place else ["runs", "demo/runs"])]
-    uri = next((each for each in stores if database_file(each).exists()), "")
-    if not uri:
-        raise InputError(f"{database_file(stores[0])} does not exist. Name the storage of a study that has run.")
-    print(
-        f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.",
-        file=sys.stderr,
-        flush=True,
-    )
-    server = [
-        "-m",
-        "mlflow",
-        "server",
-        "--backend-store-uri",
-        uri,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-    ]
-    artifacts = [
-        "--no-serve-artifacts",
-        "--default-artifact-root",
-        (database_file(uri).parent / "artifacts").as_uri(),
-    ]
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    os.execv(
-        sys.executable,
-        [sys.executable, *server, *artifacts, "--workers", "1", "--uvicorn-opts", "--log-level warning"],
-    )
+    serve(find_database(place, overrides), port)

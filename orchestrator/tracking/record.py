@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from orchestrator.runs import Results, Run
 from orchestrator.tracking.address import without_password
 from orchestrator.tracking.experiment import Entry, Experiment
+from orchestrator.tracking.model import log_model
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.fingerprint import fingerprint
 
@@ -63,8 +64,9 @@ class RunRecord:
         self.parent.log_once(results.study | headline | kept)
         self.parent.log_files(
             self._run.folder,
-            (f for f in files if f.startswith(("report.", "predictions.", "figures/", "model/"))),
+            (f for f in files if f.startswith(("report.", "predictions.", "figures/"))),
         )
+        log_model(self.parent, self._run.model)
         self.parent.note(results.verdict)
 
     def set_status(self, status: str) -> None:

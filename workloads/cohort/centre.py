@@ -47,9 +47,7 @@ class SheetFile(Settings):
 
     file: Place = Field(description="A CSV, TSV, Excel or Parquet file; for lesions also COCO JSON.")
     encoding: str = Field("utf-8-sig", description="The encoding of a text file, such as cp949 or utf-16.")
-    worksheet: str | None = Field(
-        None, description="The tab to read, where several of a workbook's would do."
-    )
+    worksheet: str | None = Field(None, description="The tab to read, where several of a workbook's would do.")
     match: Literal["path", "uid", "accession"] | None = Field(
         None, description="What the image column holds, where a cell could be read in two ways."
     )
@@ -76,9 +74,7 @@ class LabelSheet(SheetFile):
     )
     present: Words = Field((), description="Further cell values that mean yes.")
     absent: Words = Field((), description="Further cell values that mean no.")
-    uncertain: Words = Field(
-        (), description="Further cell values that leave a label out of loss and metrics."
-    )
+    uncertain: Words = Field((), description="Further cell values that leave a label out of loss and metrics.")
 
 
 class LesionSheet(SheetFile):

@@ -122,8 +122,7 @@ def _vessels(rng: np.random.Generator, canvas: Canvas, lungs: dict[int, Lung]) -
     """Trees that leave each hilum and thin towards the ribs, with more of them running down than up."""
     fan = np.array([-1.3, -0.9, -0.3, 0.3, 0.75, 1.05, 1.3])
     trees = [
-        tree(rng, lung.hilum, np.pi / 2 - lung.side * (np.pi / 2 - fan), (30, 30, 26, 20))
-        for lung in lungs.values()
+        tree(rng, lung.hilum, np.pi / 2 - lung.side * (np.pi / 2 - fan), (30, 30, 26, 20)) for lung in lungs.values()
     ]
     calibres = [(4.5, 0.085), (3, 0.07), (2, 0.055), (1.2, 0.055)]
     vessels = sum(
@@ -151,11 +150,7 @@ def _soft_tissue(rng: np.random.Generator, canvas: Canvas, build: Build, left_do
         tissue += 0.06 * breasts * (1 - above)
     airways = smooth([[(0, -70), (0, 20), (-2, 84), (side * 26, 112)] for side in (RIGHT, LEFT)], 2)
     stomach = ellipse((rng.uniform(58, 78), left_dome + 27), rng.uniform((12, 7), (30, 15)))
-    return (
-        tissue
-        - 0.12 * canvas.fill([*ribbon(airways, 12), stomach], soft=4)
-        + 0.012 * canvas.mottle(rng, 35) * body
-    )
+    return tissue - 0.12 * canvas.fill([*ribbon(airways, 12), stomach], soft=4) + 0.012 * canvas.mottle(rng, 35) * body
 
 
 def _ribs(rng: np.random.Generator, canvas: Canvas, build: Build) -> np.ndarray:

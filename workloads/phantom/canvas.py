@@ -78,9 +78,7 @@ def heading(angles: np.ndarray) -> np.ndarray:
     return np.stack([np.cos(angles), np.sin(angles)], axis=-1)
 
 
-def tree(
-    rng: np.random.Generator, root: np.ndarray, angles: np.ndarray, lengths: Iterable[float]
-) -> list[np.ndarray]:
+def tree(rng: np.random.Generator, root: np.ndarray, angles: np.ndarray, lengths: Iterable[float]) -> list[np.ndarray]:
     """Branches that leave `root` at `angles` and fork in two: for each length, one generation's curves."""
     starts = np.tile(root, (len(angles), 1))
     generations = []

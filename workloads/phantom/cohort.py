@@ -43,8 +43,8 @@ AMC = Centre(
     abnormal=3417,
     positives=(944, 550, 280, 1364, 331),
     machines=(
-        Machine("Phantom Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.028),
-        Machine("Phantom Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.04),
+        Machine("Synthetic Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.028),
+        Machine("Synthetic Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.04),
     ),
 )
 SNUBH = Centre(
@@ -53,9 +53,7 @@ SNUBH = Centre(
     abnormal=4404,
     positives=(1189, 853, 1009, 998, 944),
     machines=(
-        Machine(
-            "Phantom Vendor C", aspect=1.15, bits=14, contrast=3.5, noise=0.055, inverted=True, jpeg=True
-        ),
+        Machine("Synthetic Vendor C", aspect=1.15, bits=14, contrast=3.5, noise=0.055, inverted=True, jpeg=True),
     ),
 )
 CENTRES = (AMC, SNUBH)

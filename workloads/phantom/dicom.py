@@ -47,7 +47,7 @@ def _exam_tags(exam: Exam, cohort: str) -> dict[str, object]:
         "Modality": "CR",
         "ImageType": ["ORIGINAL", "PRIMARY"],
         "ImageComments": "Synthetic phantom. No person was imaged.",
-        "InstitutionName": f"{exam.centre.name} (synthetic)",
+        "InstitutionName": f"{exam.centre.name} (phantom)",
         "Manufacturer": exam.machine.vendor,
         "PatientName": f"PHANTOM^{patient.number:04}",
         "PatientID": patient.identifier,

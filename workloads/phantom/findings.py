@@ -49,9 +49,7 @@ def _nodule(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:
 def _consolidation(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:
     """A fluffy cloud that hides the vessels, and through which the bronchi show dark."""
     canvas = chest.canvas
-    centre = lung.across(
-        rng.uniform(70, lung.dome - 50 if lung.side == RIGHT else 140), rng.uniform(0.6, 0.7)
-    )
+    centre = lung.across(rng.uniform(70, lung.dome - 50 if lung.side == RIGHT else 140), rng.uniform(0.6, 0.7))
     core = canvas.fill([ellipse(centre, rng.uniform((36, 36), (48, 54)))], soft=13)
     fluff = 0.16 * canvas.mottle(rng, 15) + 0.1 * canvas.mottle(rng, 6)
     cloud = np.clip(1.35 * core * (1 + fluff) - 0.2, 0, 1) * chest.field

@@ -49,9 +49,7 @@ def _refuse_foreign(folder: Path, marker: str) -> None:
     if names and MARKER not in names:
         raise InputError(f"{folder} holds {names[0]}, which is no part of a phantom. Choose an empty folder.")
     if names and (folder / MARKER).read_bytes() != marker.encode():
-        raise InputError(
-            f"{folder / MARKER} holds other settings than {marker}. Choose an empty folder, or use those."
-        )
+        raise InputError(f"{folder / MARKER} holds other settings than {marker}. Choose an empty folder, or use those.")
 
 
 def _complete(

@@ -124,7 +124,8 @@ def _centre_files(
         "roc.png": to_png(roc_chart({title: {name: (sample, i) for name, i in outcomes.items()}})),
         "reliability.png": to_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
     } | {
-        f"cam/{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)
+        # Not in a folder: MLflow's Compare page lists only the files at the top.
+        f"cam_{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)
         for kind, shown in strips.items()
     }
 

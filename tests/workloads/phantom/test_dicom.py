@@ -37,7 +37,7 @@ def test_the_file_gives_back_the_picture(exam):
 def test_the_file_says_that_it_is_synthetic(exam):
     _, dataset = read(exam)
     assert dataset.PatientName.family_name == "PHANTOM"
-    assert "synthetic" in dataset.InstitutionName
+    assert "phantom" in dataset.InstitutionName
 
 
 def test_the_centres_differ_in_polarity_depth_and_compression():

@@ -102,8 +102,7 @@ def test_the_study_file_leads_to_sheets_that_agree_with_each_other_and_the_image
     }
     column = snubh["labels"]["columns"]
     listed = {
-        (row[column["image"]], row[column["patient"]]): set(row[column["findings"]].split("|"))
-        - set(snubh["ignore"])
+        (row[column["image"]], row[column["patient"]]): set(row[column["findings"]].split("|")) - set(snubh["ignore"])
         for row in rows_of(phantom / snubh["labels"]["file"])
     }
     assert set().union(*listed.values()) == {word for words in snubh["names"].values() for word in words}

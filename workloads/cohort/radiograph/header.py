@@ -38,6 +38,14 @@ VENDORS = {
     "Toshiba": "TOSHIBA",
     "United Imaging": r"UNITED IMAGING|\bUIH\b",
 }
+IDENTIFYING = (
+    "PatientName",
+    "PatientID",
+    "AccessionNumber",
+    "InstitutionName",
+    "ReferringPhysicianName",
+    "OperatorsName",
+)
 COMPANY_WORDS = re.compile(
     r"\b(AG|BV|CO|COMPANY|CORP(ORATION)?|GMBH|HEALTH(CARE)?|INC|LLC|LTD|MEDICAL|SA|SYSTEMS?)\b|[.,\"()]"
 )
@@ -67,7 +75,7 @@ def dicom_header(tags: Tags, view: View | None) -> Header:
         rows=tags.word("Rows"),
         columns=tags.word("Columns"),
         spacing=_spacing(tags),
-        vendor=_vendor(tags.term("Manufacturer")),
+        vendor=_vendor(tags),
         view=view,
         sex=SEXES.get(tags.term("PatientSex")),
         age=_age(tags),
@@ -87,8 +95,17 @@ def _spacing(tags: Tags) -> tuple[float, float] | None:
     return None
 
 
+def _vendor(tags: Tags) -> str | None:
+    """Manufacturer is free text, so an unlisted name is withheld if it repeats a word of the file's identifiers."""
+    name = _maker(tags.term("Manufacturer"))
+    if name is None or name in VENDORS:
+        return name
+    identifiers = " ".join(map(tags.term, IDENTIFYING))
+    return "Other" if any(len(word) > 2 and word in identifiers for word in name.upper().split()) else name
+
+
 @lru_cache(maxsize=256)
-def _vendor(manufacturer: str) -> str | None:
+def _maker(manufacturer: str) -> str | None:
     for name, spellings in VENDORS.items():
         if re.search(spellings, manufacturer):
             return name

@@ -61,6 +61,10 @@ def test_a_vendor_has_one_name(manufacturer, vendor):
     assert header(Manufacturer=manufacturer).vendor == vendor
 
 
+def test_a_name_written_into_the_manufacturer_is_withheld():
+    assert header(Manufacturer="Qqsecret Imaging", PatientName="QQSECRET^A").vendor == "Other"
+
+
 def test_identifiers_are_read_whole_and_stay_out_of_the_repr():
     read = header(AccessionNumber=" 00731", PatientSex="f", BurnedInAnnotation="YES")
     assert (read.patient_id, read.sop_uid, read.accession) == ("0012", "2.25.7", "00731")

@@ -1,0 +1,46 @@
+"""MLflow's own pages on a storage's database, for this machine only."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from orchestrator.references import USUAL_STORAGES
+from orchestrator.study import load_study
+from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, tracking_uri, without_password
+from workloads.errors import InputError
+from workloads.storage import Location
+
+log = logging.getLogger(__name__)
+
+# None of these is needed, and the first two can call outside addresses.
+SWITCHED_OFF = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY", "MLFLOW_SERVER_ENABLE_GRAPHQL_AUTH")
+
+
+def find_database(place: Path | None, overrides: Sequence[str] | None) -> str:
+    """The URI of the database that a storage, a study file or a .db file stands for."""
+    if place is None or not place.is_file():
+        candidates = [embedded_uri(Location.of(folder)) for folder in ([place] if place else USUAL_STORAGES)]
+    elif place.suffix == ".db":
+        candidates = [f"{SQLITE}{place.absolute()}"]
+    else:
+        study = load_study(place, overrides)
+        candidates = [tracking_uri(study.tracking.uri, study.storage)]
+    for uri in candidates:
+        if not uri.startswith(SQLITE):
+            raise InputError(f"This study records to {without_password(uri)}. Open that server instead.")
+        if database_file(uri).exists():
+            return uri
+    raise InputError(f"{database_file(candidates[0])} does not exist. Name the storage of a study that has run.")
+
+
+def serve(uri: str, port: int) -> NoReturn:
+    log.info("In a few seconds, open http://127.0.0.1:%d/#/experiments?workflowType=machine_learning", port)
+    command = [
+        *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri),
+        *("--no-serve-artifacts", "--default-artifact-root", (database_file(uri).parent / "artifacts").as_uri()),
+        *("--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"),
+    ]
+    os.execve(sys.executable, command, os.environ | dict.fromkeys(SWITCHED_OFF, "false"))
