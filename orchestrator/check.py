@@ -1,13 +1,13 @@
-"""What would go wrong with a study, found without starting Ray or leaving anything in the storage."""
+"""What would go wrong with a study, found without starting a Ray or leaving anything in the storage."""
 
 import shutil
-import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from orchestrator.ingest import take_stock
+from orchestrator.preflight import Level, Remarks, check_nodes, check_tracking, check_workers
+from orchestrator.probe import nearest_existing, probe_file
 from orchestrator.study import Study
 from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
 from workloads.cohort.decode import Batch, Coded, as_records, read_apart, within
@@ -18,10 +18,7 @@ from workloads.cohort.store import Address
 from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
 from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
-from workloads.storage import UNFINISHED, Entry, Location
-
-Level = Literal["ok", "warning", "error"]
-Remarks = Iterator[tuple[Level, str]]
+from workloads.storage import Entry
 
 SAMPLE_FILES = (8, 300)  # the least and most of a centre's new files that are read
 SAMPLE_BYTES = 64 * 2**20
@@ -49,7 +46,7 @@ def _caught(remarks: Remarks) -> Remarks:
 
 
 def _storage(study: Study) -> Remarks:
-    probe = _nearest_existing(study.storage) / f".{uuid.uuid4().hex}{UNFINISHED}"
+    probe = probe_file(study.storage)
     try:
         probe.write_bytes(b"")
         probe.delete()
@@ -57,10 +54,6 @@ def _storage(study: Study) -> Remarks:
         yield "error", f"cannot write to {study.storage}: {error.strerror or error}. Choose another storage."
     else:
         yield "ok", f"{study.storage} can be written"
-
-
-def _nearest_existing(folder: Location) -> Location:
-    return _nearest_existing(folder.parent) if folder.is_local and not folder.exists() else folder
 
 
 def _sheets(study: Study) -> Remarks:
@@ -118,7 +111,7 @@ def _sample(files: Sequence[Entry]) -> tuple[Entry, ...]:
 
 def _room(study: Study, name: str, new_files: int) -> Remarks:
     if study.storage.is_local:
-        free = shutil.disk_usage(_nearest_existing(study.storage).path).free
+        free = shutil.disk_usage(nearest_existing(study.storage).path).free
         if (needed := new_files * study.model.image_size**2 * STORED_BYTES_A_PIXEL) > free:
             yield (
                 "warning",
@@ -155,4 +148,11 @@ def _estimate(stock: Stock, sheets: Sheets) -> Remarks:
         yield from (("warning", f"{name}: {describe_problem(p)}") for p in merge_problems(matched.problems))
 
 
-CHECKS: dict[str, Callable[[Study], Remarks]] = {"storage": _storage, "sheets": _sheets, "images": _images}
+CHECKS: dict[str, Callable[[Study], Remarks]] = {
+    "storage": _storage,
+    "sheets": _sheets,
+    "images": _images,
+    "nodes": check_nodes,
+    "workers": check_workers,
+    "tracking": check_tracking,
+}

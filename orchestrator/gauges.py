@@ -10,8 +10,7 @@ from orchestrator import runtime
 from workloads.search.trial import Status, Trial
 
 GAUGES = {
-    "ingest_files": "Files that this ingest has to decode.",
-    "ingest_files_done": "Of those, the files decoded so far.",
+    "ingest_done_ratio": "The share of the new or changed files that is decoded.",
     "files": "A centre's files that have been read, by verdict.",
     "progress_time_seconds": "When the work last moved on; 0 once it has ended.",
     "checkpoint_time_seconds": "When the last checkpoint was written; 0 once the work has ended.",

@@ -1,16 +1,19 @@
 """From the study's folders and sheets to a published cohort."""
 
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
 from orchestrator.console import progress
 from orchestrator.decoding import Decoded, decode_on_ray
+from orchestrator.gauges import export
 from orchestrator.lease import lease
 from orchestrator.study import Study
 from workloads.cohort.assemble import Assembly, Fate, assemble
 from workloads.cohort.decode import Batch
-from workloads.cohort.ledger import Ledger
+from workloads.cohort.ledger import VERDICTS, Ledger, Record
 from workloads.cohort.private import Private, write_table
 from workloads.cohort.radiograph import READER_VERSION
 from workloads.cohort.sheets import read_sheets
@@ -53,7 +56,7 @@ def ingest(study: Study, decode: Decode = decode_on_ray) -> Ingested:
     with lease(study.storage / "cohorts", "this storage's cohorts"):
         private = Private.open(study.storage)
         stocks = {name: take_stock(study, name) for name in study.centres}
-        decoded = _decode_new(stocks, decode)
+        decoded = _decode_new(study.name, stocks, decode)
         records = {name: stock.records() for name, stock in stocks.items()}
         earlier = private.earlier_splits(study.split)
         assembly = assemble(records, sheets, private.pseudonym, earlier, study.split)
@@ -73,10 +76,12 @@ def take_stock(study: Study, name: str) -> Stock:
     return Stock.take(ledger, study.centres.values())
 
 
-def _decode_new(stocks: Mapping[str, Stock], decode: Decode) -> int:
+def _decode_new(study: str, stocks: Mapping[str, Stock], decode: Decode) -> int:
     """Give every file a record, and return how many lacked one."""
     work = [Batch(stock.ledger, new) for stock in stocks.values() if (new := stock.unread())]
     done, total = 0, sum(len(batch.files) for batch in work)
+    verdicts = {name: _count_verdicts(stock.known.values()) for name, stock in stocks.items()}
+    _export(study, done, total, verdicts)
     if work:
         with progress() as advance:
             advance("Decoding", done, total, "files")
@@ -84,9 +89,23 @@ def _decode_new(stocks: Mapping[str, Stock], decode: Decode) -> int:
                 stocks[batch.ledger.centre].add(records)
                 done += len(records)
                 advance("Decoding", done, total, "files")
+                verdicts[batch.ledger.centre].update(_count_verdicts(records))
+                _export(study, done, total, verdicts)
     for stock in stocks.values():
         stock.ledger.compact(stock.records())
     return total
+
+
+def _count_verdicts(records: Iterable[Record]) -> Counter[str]:
+    return Counter(record.verdict for record in records)
+
+
+def _export(study: str, done: int, total: int, verdicts: Mapping[str, Counter[str]]) -> None:
+    export("ingest_done_ratio", done / total if total else 1, study=study)
+    export("progress_time_seconds", time.time() if done < total else 0, study=study, run="ingest")
+    for centre, counts in verdicts.items():
+        for verdict in VERDICTS:
+            export("files", counts[verdict], study=study, centre=centre, verdict=verdict)
 
 
 def _write_tables(folder: Location, assembly: Assembly) -> None:

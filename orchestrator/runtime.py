@@ -30,6 +30,8 @@ ON_ANY_CLUSTER = {
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "5",  # how long a restart waits for workers that are gone
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less at each start; a preempted node is a lost one
+    "RAY_COLOR_PREFIX": "0",  # a job's log is a file
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would swallow Ctrl-C and return as if the search were done
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
@@ -41,7 +43,6 @@ EMBEDDED = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # at Ray's 15, training would yield to every other process
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less to start, and nothing here is preempted
 }
 
 _USERS_OWN = {name: os.environ.get(name) for name in (*EMBEDDED, "RAY_AUTH_TOKEN")}
@@ -107,7 +108,7 @@ def _join() -> None:
             "Put `submit` after `cxr` to run there, or unset it to run on this machine."
         )
     try:
-        ray.init(address, logging_level=logging.WARNING)
+        ray.init(address, logging_level=logging.ERROR)
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise CxrError(
             f"Cannot join the Ray cluster at RAY_ADDRESS={address} ({error}). "

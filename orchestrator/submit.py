@@ -31,7 +31,8 @@ class JobServer:
         runtime.aim_at(address)
         from ray.job_submission import JobSubmissionClient
 
-        logging.getLogger("ray").setLevel(logging.ERROR)
+        for handler in logging.getLogger("ray").handlers:  # the client's loggers each set a level of their own
+            handler.setLevel(logging.ERROR)
         self._address = address
         with self._talking():
             self._client = JobSubmissionClient(address)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
 
 UNFINISHED = ".unfinished"
+REREADS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +115,10 @@ class Location:
             stream.write(data)
 
     def read_json(self) -> Any:
+        # pyarrow asks for an object's size and then for its bytes, so one replaced in between arrives cut or padded.
+        for _ in range(0 if self.is_local else REREADS):
+            with suppress(ValueError):
+                return json.loads(self.read_bytes())
         return json.loads(self.read_bytes())
 
     def write_json(self, value: object) -> None:

@@ -12,4 +12,4 @@ scrape_configs:
     http_sd_configs:
       - url: http://cxr-head-svc.cxr.svc:8265/api/prometheus/sd  # CHANGE outside Kubernetes
         refresh_interval: 15s
-        authorization: {credentials_file: ray-token}
+        authorization: {type: Bearer, credentials_file: ray-token}  # Prometheus 2.42 has no default type here

@@ -23,7 +23,7 @@ KUBERNETES = ROOT / "cluster" / "kubernetes"
 BIN = Path(sys.executable).parent
 HEAD, NODES = "127.0.0.2", ("127.0.0.3", "127.0.0.4")
 JOBS, MLFLOW = f"http://{HEAD}:8265", "http://127.0.0.1:5000"
-INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH")
+INHERITED = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 def shipped(env_file):

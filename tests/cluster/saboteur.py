@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from tests.cluster.lab import HEAD, NODES
 from tests.cluster.studies import DEMO, result_of, study_file
@@ -22,55 +23,88 @@ ENDS = {
     "judging": r"runs/.*/results",
 }
 PHASES = (*ENDS, "recording")
-LONGEST_DELAY = {"ingest": 0.3, "patch": 0.8, "whole": 0.8, "scoring": 0.05, "judging": 1.5, "recording": 0.5}
-PAUSE = 0.1
+TASKS = {"patch": "Patches", "whole": "Whole images"}
+LONGEST_DELAY = {"ingest": 0.3, "patch": 2, "whole": 2, "scoring": 0.1, "judging": 1.5, "recording": 0.5}
+PAUSE = 0.2
+
+
+@dataclass(frozen=True)
+class Sight:
+    """The storage at one moment."""
+
+    phase: str
+    outputs: frozenset  # the files that only progress makes
+    posted: dict
+
+    @staticmethod
+    def of(storage):
+        paths = [file.path for file in storage.files()]
+        phase = next((name for name, end in ENDS.items() if not re.search(end, "\n".join(paths))), "recording")
+        outputs = frozenset(path for path in paths if re.search(r"\.(parquet|npz)$|results|/run\.json", path))
+        posted = {}
+        with suppress(StopIteration, OSError):
+            posted = (storage / next(path for path in paths if path.endswith("progress.json"))).read_json()
+        return Sight(phase, outputs, posted)
+
+    @property
+    def step(self):
+        return self.posted.get("tasks", {}).get(TASKS.get(self.phase), [None])[0]
+
+    def has_reached(self, phase):
+        under_way = self.step if self.phase in TASKS else self.outputs
+        return PHASES.index(self.phase) >= PHASES.index(phase) and under_way
+
+    def has_moved_since(self, earlier):
+        if earlier.phase in TASKS:  # a new group posts only once it has taken some steps
+            return self.posted.get("group") not in (earlier.posted.get("group"), None)
+        return self.outputs - earlier.outputs
 
 
 @dataclass(frozen=True)
 class Outcome:
     victim: str
     phase: str
-    moment: str
+    step: int | None  # the last that was posted
     seconds: float  # until the work moved again
-    workers: int | None
+    workers: int | None  # that it went on with
 
 
 class Saboteur:
-    def __init__(self, lab, name, seed):
+    def __init__(self, lab, name, seed, settings=()):
         self.lab, self.random, self.outcomes = lab, random.Random(seed), []
         self.storage = Location(f"s3://studies/{name}")
-        self._command = "run", study_file(lab), f"name={name}", f"storage={self.storage}", *DEMO, "--json"
+        self._command = "run", study_file(lab), f"name={name}", f"storage={self.storage}", *DEMO, *settings, "--json"
         self._submitted = lab.submit(*self._command)
 
     def strike(self, phase, victim):
-        self._wait(lambda: PHASES.index(self._phase()) >= PHASES.index(phase) and self._is_under_way())
+        self._see(lambda now: now.has_reached(phase))
         time.sleep(self.random.uniform(0, LONGEST_DELAY[phase]))
-        phase, moment, group = self._phase(), self._moment(), self._posted().get("group")
-        started = time.monotonic()
+        before, started = Sight.of(self.storage), time.monotonic()
         mend = getattr(self, f"_{victim.replace(' ', '_')}")()
-        written = self._written()
-        if victim == "tracking server":
-            self._wait(lambda: self._phase() == "recording")
-        elif phase in ("patch", "whole"):
-            self._wait(lambda: (now := self._posted()).get("group") not in (group, None) and now["tasks"])
-        elif phase != "recording":
-            self._wait(lambda: self._written() - written)
-        workers = self._posted().get("workers") if phase in ("patch", "whole") else None
-        self.outcomes.append(outcome := Outcome(victim, phase, moment, time.monotonic() - started, workers))
-        print(outcome, flush=True)
+        if before.phase == "recording":
+            after = self.result and before
+        elif victim == "tracking server":
+            after = self._see(lambda now: now.step != before.step)
+        else:
+            after = self._see(lambda now: now.has_moved_since(before))
+        workers = after.posted.get("workers") if before.phase in TASKS else None
+        self.outcomes.append(Outcome(victim, before.phase, before.step, round(time.monotonic() - started, 1), workers))
+        print(self.outcomes[-1], flush=True)
         if mend:
             mend()
 
-    def finish(self):
+    @cached_property
+    def result(self):
         return result_of(self.lab, self._submitted)
 
     def _worker(self):
-        def busy():
+        def busy(_):
             titles = "ray::RayTrainWorker", "ray::Map"
-            return [pid for node in NODES for title in titles for pid in self.lab.processes(node, title)]
+            found.extend(pid for node in NODES for title in titles for pid in self.lab.processes(node, title))
+            return found
 
         found = []
-        self._wait(lambda: found.extend(busy()) or found)
+        self._see(busy)
         os.kill(self.random.choice(found), signal.SIGKILL)
 
     def _driver(self):
@@ -80,8 +114,8 @@ class Saboteur:
     def _stop(self):
         stopping = self.lab.submit("--stop", re.findall(r"Following (\S+)\.", self.lab.log)[-1])
         assert "has stopped" in stopping.communicate()[0]
-        assert "Saving a checkpoint" in self.lab.log
         self._submit_again(130)
+        assert "Saving a checkpoint" in self.lab.log
 
     def _node(self):
         self.lab.kill(node := self.random.choice(NODES))
@@ -92,48 +126,26 @@ class Saboteur:
         return lambda: (self.lab.kill(node), self._replace(node))
 
     def _tracking_server(self):
+        """It stays down until all but the recording is done."""
         self.lab.kill("mlflow")
-        return self.lab.start_mlflow
+        return lambda: (self._see(lambda now: now.phase == "recording"), self.lab.start_mlflow())
 
     def _replace(self, node):
         """Training is to take up the new node by itself."""
         self.lab.start_node(node)
         self.lab.wait_for_nodes()
-        if self._phase() in ("patch", "whole"):
-            self._wait(lambda: (now := self._posted()).get("workers") == 2 and now["tasks"])
+        self._see(lambda now: now.phase not in TASKS or now.posted.get("workers") == 2)
 
     def _submit_again(self, status):
         assert self._submitted.wait(120) == status
         self._submitted = self.lab.submit(*self._command)
 
-    def _wait(self, condition):
-        wait_until(lambda: self._submitted.poll() is not None or condition(), 300, PAUSE)
-        assert self._submitted.poll() is None, self.lab.log[-6000:]
+    def _see(self, wanted):
+        def look():
+            assert self._submitted.poll() is None, self.lab.log[-6000:]
+            sights.append(Sight.of(self.storage))
+            return wanted(sights[-1])
 
-    def _paths(self):
-        return [file.path for file in self.storage.files()]
-
-    def _written(self):
-        """The files that only progress makes or changes."""
-        return {file for file in self.storage.files() if re.search(r"\.(parquet|npz)$|results|/run\.json", file.path)}
-
-    def _phase(self):
-        paths = "\n".join(self._paths())
-        return next((phase for phase, end in ENDS.items() if not re.search(end, paths)), "recording")
-
-    def _posted(self):
-        with suppress(StopIteration, FileNotFoundError):
-            return (self.storage / next(path for path in self._paths() if path.endswith("progress.json"))).read_json()
-        return {}
-
-    def _is_under_way(self):
-        if (phase := self._phase()) == "ingest":
-            return bool(self._written())
-        task = {"patch": "Patches", "whole": "Whole images"}.get(phase)
-        return task is None or task in self._posted().get("tasks", ())
-
-    def _moment(self):
-        if self._phase() == "ingest":
-            return f"{len(self._written())} files written"
-        tasks = list(self._posted().get("tasks", {}).values())
-        return f"step {tasks[-1][0]} of {tasks[-1][1]}" if self._phase() in ("patch", "whole") else ""
+        sights = []
+        wait_until(look, 300, PAUSE)
+        return sights[-1]

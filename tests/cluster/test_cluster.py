@@ -35,7 +35,7 @@ def test_a_detached_search_can_be_followed_left_and_followed_again(lab, demo):
     job = result_of(lab, lab.submit("--detach", "tune", *study, "tune.trials=2", "--json"))["job"]
     following = lab.submit("--attach", job)
     wait_until(lambda: f"Running entrypoint for job {job}" in lab.log)
-    following.send_signal(signal.SIGINT)
+    following.send_signal(signal.SIGTERM)
     assert following.wait() == 130
     assert f"--attach {job}" in lab.log
     searched = result_of(lab, lab.submit("--attach", job))

@@ -37,6 +37,16 @@ def test_what_is_missing_lists_nothing_and_deletes_quietly(folder):
         (folder / "nothing").read_bytes()
 
 
+@pytest.mark.parametrize("replacement", [[1], list(range(100))])
+def test_json_that_is_replaced_while_it_is_read_arrives_whole(bucket, monkeypatch, replacement):  # noqa: F811
+    (file := bucket / "progress.json").write_json(list(range(10)))
+    opened = file.filesystem.open_input_file(file.path)
+    file.write_json(replacement)
+    reads = iter([opened.read(), file.read_bytes()])
+    monkeypatch.setattr(Location, "read_bytes", lambda _: next(reads))
+    assert file.read_json() == replacement
+
+
 def test_a_file_has_no_files_below_it(folder):
     (folder / "file").write_bytes(b"x")
     assert (folder / "file").files() == []
