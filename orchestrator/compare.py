@@ -79,6 +79,12 @@ def plan_arms(file: Path, overrides: Sequence[str], varied: Sequence[str], seeds
 
 def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings, uri: str | None = None) -> Compared:
     """`runs` holds each arm's. The page goes to the first run's storage, and by default to its MLflow."""
+    folders = [run.folder for each in runs.values() for run in each]
+    if len(set(folders)) < len(folders):
+        raise InputError(
+            "A run would be compared with itself. Give different runs, or vary a setting that changes what is "
+            "learnt: workers, for one, only change how it is done."
+        )
     cohort_at = cache(Cohort.open)
     loaded = [
         arms.Arm(name, [_load(run, cohort_at(run.storage / run.cohort)) for run in each]) for name, each in runs.items()

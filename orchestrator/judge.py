@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 def judge_training(run: Run, study: Study, cohort: Cohort, stage: Stage) -> Results:
     """Calibrate on the training centres' validation images, judge on every centre's test images, save the model."""
+    if any(history.frozen_batch_norm for history in run.histories()):
+        log.warning("Passes held under 8 images, so batch norm was frozen, which learns less well. Raise batch_size.")
     scores, validation = Scores.load(run.storage / run.scores), stage.cases(cohort, "validation")
     logits = scores.of([case.image_id for case in validation]).logits
     points = fit_operating_points(cohort.findings, validation, logits, study.evaluation)

@@ -42,6 +42,10 @@ def plan_training(study: Study, cohort: Cohort, title: str | None) -> tuple[Job,
 def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> tuple[Job, Run]:
     """Refuses a model that learnt from any patient whom it would be tested on."""
     splits = SPLITS if all_images else ("test",)
+    if not any(case.split in splits for case in cohort.cases):
+        raise InputError("The study has no test image. Use --all-images to judge the model on all of its images.")
+    if not set(model.findings) & set(cohort.findings):
+        raise InputError(f"findings: the model knows {', '.join(model.findings)}. Use its names for them.")
     seen = model.seen()
     known = {case.patient for case in cohort.cases if case.image_id in seen}
     if leaked := known & {case.patient for case in cohort.cases if case.split in splits}:

@@ -20,7 +20,7 @@ from workloads.storage import Location
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
 # These stand beside the findings in metric keys and in the predictions' columns.
-RESERVED = ("abnormal", "macro", "all", "image_id", "patient", "centre", "split", "path", "reason")
+RESERVED = ("abnormal", "macro", "all", "image_id", "patient", "centre", "split", "path", "reason", "outputs")
 COLUMN_ENDINGS = ("_label", "_positive", "_x", "_y")
 
 

@@ -1,6 +1,5 @@
 """A study file and the command line's overrides, as one tree of text."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -107,13 +106,15 @@ def _parse(source: bytes | str, name: str, folder: Path) -> Any:
 
 
 def _mend(problem: str) -> str:
-    if re.search(r"'\\t'", problem):
+    if r"'\t'" in problem:
         return "Indent with spaces, not tabs."
     if "escape" in problem:
         return "Write a path with forward slashes, or in single quotes."
     if "twice" in problem:
         return "Keep one."
-    return "Check the indentation, and quote text that holds a colon or a bracket."
+    return (
+        "Check the indentation, that each colon has an ordinary space after it, and that text with a colon is quoted."
+    )
 
 
 def split_list(text: str) -> list[str]:

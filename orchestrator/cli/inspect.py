@@ -32,7 +32,8 @@ def inspect(
 ) -> None:
     """Say what ingest makes of each file, and why."""
     from orchestrator.console import progress
-    from orchestrator.inspection import find_sources, inspect_sources
+    from orchestrator.inspection import inspect_sources
+    from workloads.cohort.sources import find_sources
     from workloads.storage import Location
 
     results = []

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -24,6 +25,8 @@ def prepare() -> None:
     from orchestrator.console import start_logging
 
     start_logging()
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a job
     # A scheduler's SIGTERM unwinds like Ctrl-C, so that Ray is shut down and leases are given up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

@@ -33,13 +33,17 @@ class SearchRecord:
             # The step is the number of trials, so an extended search adds a point and a repeated one adds none.
             self._parent.log_steps([(len(trials), len(trials), {k: v for k, v in outcome.items() if v is not None})])
             self._parent.log_files(self._folder, ["search.html"])
+            self._close_children("KILLED")  # those that the time limit kept from resuming
             self._parent.set_status("FINISHED")
 
     def set_status(self, status: str) -> None:
+        self._close_children(status)
+        self._parent.set_status(status)
+
+    def _close_children(self, status: str) -> None:
         for child, trial in self._logged.values():
             if trial.status == "running":
                 child.set_status(status)
-        self._parent.set_status(status)
 
     def _log_trial(self, trial: Trial) -> None:
         child = self._experiment.entry(f"{self._token}-{trial.number}", f"trial-{trial.number}", self._parent)

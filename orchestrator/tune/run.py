@@ -56,7 +56,8 @@ def run_search(study: Study, tree: Tree) -> Searched:
 
 def _run_trials(search: Search, deadline: float) -> None:
     trials = load_trials(search.folder)
-    if not (count := len(unfinished(trials)) + max(search.study.tune.trials - len(trials), 0)):
+    exhausted = search.space.propose(trials, search.study.seed) is None
+    if not (count := len(unfinished(trials)) + (0 if exhausted else max(search.study.tune.trials - len(trials), 0))):
         return
 
     import ray

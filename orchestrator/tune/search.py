@@ -8,6 +8,7 @@ from typing import Any
 from orchestrator.ingest import ingest
 from orchestrator.job import Job
 from orchestrator.planning import stages_of
+from orchestrator.pretrained import pretrained_weights
 from orchestrator.study import Study, parse_study
 from orchestrator.study_file import Tree, with_value
 from workloads.cohort.store import Cohort
@@ -48,10 +49,12 @@ class Search:
 
 def open_search(study: Study, tree: Tree, space: Space) -> Search:
     # Ray Data would stall once trials hold every core, so all image sizes are ingested first.
-    sizes = space.dimensions.get("model.image_size", ())
-    assert not isinstance(sizes, Range)
+    sizes = _choices(space, "model.image_size")
     variants = [study, *(vary(tree, {"model.image_size": size}) for size in sizes)]
     cohorts = {each.model.image_size: ingest(each).cohort for each in variants}
+    for backbone in _choices(space, "model.backbone") or [study.model.backbone]:
+        for weights in _choices(space, "model.weights") or [study.model.weights]:  # fail now, and not hours in
+            pretrained_weights(vary(tree, {"model.backbone": backbone, "model.weights": weights}).model, study.storage)
     cohort = cohorts[study.model.image_size]
     objective = Objective.of(study.tune, cohort.findings, cohort.cases, study.training_centres)
     own = stages_of(study, cohort)[-1]
@@ -66,7 +69,7 @@ def open_search(study: Study, tree: Tree, space: Space) -> Search:
 def space_of(study: Study, tree: Tree) -> Space:
     """The study's space, with each value typed and each bound checked as a setting."""
     dimensions = study.tune.space or default_space(study.findings, study.train, study.loss)
-    typed = {key: _typed(tree, key, dimension) for key, dimension in dimensions.items()}
+    typed = {key: _typed(study, tree, key, dimension) for key, dimension in dimensions.items()}
     weighed = tuple(finding for finding in study.findings if study.loss.weights_of(finding)[0])
     return Space(typed, {key: _value_in(study, key) for key in typed}, weighed)
 
@@ -76,7 +79,12 @@ def vary(tree: Tree, values: Mapping[str, Value]) -> Study:
     return parse_study(changed, "tune.space")
 
 
-def _typed(tree: Tree, key: str, dimension: Dimension) -> Dimension:
+def _choices(space: Space, key: str) -> tuple[Value, ...]:
+    dimension = space.dimensions.get(key, ())
+    return () if isinstance(dimension, Range) else dimension
+
+
+def _typed(study: Study, tree: Tree, key: str, dimension: Dimension) -> Dimension:
     if not key.startswith(SEARCHABLE) or key in FIXED:
         raise InputError(
             f"tune.space: {key} cannot be searched, since trials must share their validation images and resources. "
@@ -85,7 +93,7 @@ def _typed(tree: Tree, key: str, dimension: Dimension) -> Dimension:
     if not isinstance(dimension, Range):
         return tuple(dict.fromkeys(_value_in(vary(tree, {key: choice}), key) for choice in dimension))
     bounds = [_value_in(vary(tree, {key: bound}), key) for bound in (dimension.low, dimension.high)]
-    if key == "model.image_size" or any(isinstance(bound, bool | str) for bound in bounds):
+    if key == "model.image_size" or any(isinstance(bound, bool | str) for bound in (*bounds, _value_in(study, key))):
         raise InputError(f"tune.space: {key} takes a list of values, such as [a, b], and not a range.")
     return dimension
 

@@ -38,7 +38,9 @@ class Proposer(Searcher):
             trial = replace(self._waiting.pop(0), status="running")
         else:
             trials = load_trials(search.folder)
-            trial = Trial(len(trials), search.space.propose(trials, search.study.seed))
+            if (values := search.space.propose(trials, search.study.seed)) is None:
+                return Searcher.FINISHED
+            trial = Trial(len(trials), values)
         trial.save(search.folder)
         self._numbers[trial_id] = trial.number
         export_trials(search.study.name, load_trials(search.folder))

@@ -39,6 +39,7 @@ class History:
     device: str  # such as "NVIDIA H100, bf16"
     epochs: tuple[Epoch, ...] = ()
     best_epoch: int | None = None  # the number of the epoch whose weights were kept
+    frozen_batch_norm: bool = False  # a pass held too few images to take statistics from
 
     @staticmethod
     def parse(saved: dict[str, Any]) -> "History":

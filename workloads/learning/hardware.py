@@ -70,7 +70,7 @@ def images_that_fit(network: nn.Module, side: int, team: Team) -> int:
 
 def activation_bytes(network: nn.Module, side: int, device: torch.device) -> float:
     """What one image makes autograd keep, scaled up from a small picture so that measuring cannot run out."""
-    probe = 64
+    probe = 128
 
     def kept(images: int) -> int:
         storages = {}

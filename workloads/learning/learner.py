@@ -8,7 +8,8 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
@@ -19,11 +20,9 @@ from workloads.learning.loss import label_loss, map_loss
 from workloads.learning.network import Network, Output
 from workloads.learning.optimiser import make_optimiser
 from workloads.learning.sampling import Example
-from workloads.learning.stage import Stage
+from workloads.learning.stage import SOUND_BATCH_NORM, Stage
 from workloads.learning.team import T, Team
 from workloads.learning.views import render, warp
-
-SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
 
 class Learner:
@@ -40,10 +39,11 @@ class Learner:
         fit = stage.train.images_per_pass
         if fit == "auto":
             fit = hardware.images_that_fit(self.network, stage.side(stage.schedule.epochs), team)
-        self._passes = -(-stage.schedule.batch_size // (team.size * fit))
-        self._batch_norm = batch_norm_mode(stage.schedule.batch_size // (team.size * self._passes), team)
-        if self._batch_norm == "shared":
-            nn.SyncBatchNorm.convert_sync_batchnorm(self.network)
+        batch_size = stage.schedule.batch_size
+        self._passes = min(-(-batch_size // (team.size * fit)), batch_size // team.size)  # none may be empty
+        self.batch_norm = batch_norm_mode(batch_size // (team.size * self._passes), team)
+        if self.batch_norm == "shared":
+            convert_sync_batchnorm(self.network)  # PyTorch's own would drop the activation that timm fuses in
 
         self._parameters = [each for each in self.network.parameters() if each.requires_grad]
         self._optimiser = make_optimiser(stage, self._parameters)
@@ -98,7 +98,7 @@ class Learner:
         return loss
 
     def training_network(self) -> Network:
-        if self._batch_norm == "frozen":
+        if self.batch_norm == "frozen":
             for module in self.network.modules():
                 module.training = not isinstance(module, _BatchNorm)
         elif not self.network.training:

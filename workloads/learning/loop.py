@@ -56,6 +56,8 @@ class _Loop:
         self.steps = self.sampler.steps * stage.schedule.epochs
         self.learner = Learner(stage, cohort.findings, team, self.steps)
         self.state = load_state(stage) or State(History(stage.name, hardware.describe(team.device)))
+        if self.learner.batch_norm == "frozen":
+            self.state.history = replace(self.state.history, frozen_batch_norm=True)
         if self.state.learner:
             self.learner.restore(self.state.learner)
         self.saver, self.saved_at = Saver(stage), time.monotonic()

@@ -64,7 +64,8 @@ def _backbone(name: str, pretrained: Location | None) -> nn.Module:
     # Only plain names: timm would fetch a name such as "hf-hub:..." from each worker.
     if ":" in name or not timm.is_model(name):
         raise InputError(f"model.backbone: timm has no {name!r}. {suggestion(name, timm.list_models())[:200]}")
-    source = {"state_dict": _read_weights(pretrained)} if pretrained else None
+    weights = _read_weights(pretrained) if pretrained else None
+    source = None if weights is None else {"state_dict": dict(weights)}
     try:
         backbone = timm.create_model(
             name,
@@ -83,7 +84,17 @@ def _backbone(name: str, pretrained: Location | None) -> nn.Module:
         raise InputError(f"model.backbone: {name} gives no feature maps ({cause}). Try resnet50.") from error
     if hasattr(getattr(backbone, "model", backbone), "patch_embed"):
         raise InputError(f"model.backbone: {name} is a transformer. Choose a convolutional network.")
+    # timm loads some families leniently, which would make the wrong file a random start.
+    if weights is not None and not _were_loaded(weights, backbone):
+        raise InputError(f"model.weights do not fit {name}: its layers have other names. Give timm's weights for it.")
     return backbone
+
+
+def _were_loaded(weights: dict[str, Tensor], backbone: nn.Module) -> bool:
+    """Whether every kernel came from the file, but the first, which is summed over colours. Names may differ."""
+    given = {tuple(each.flatten()[:8].tolist()) for each in weights.values()}
+    _, *kernels = (each for each in backbone.parameters() if each.ndim == 4)
+    return all(tuple(each.flatten()[:8].tolist()) in given for each in kernels)
 
 
 def _read_weights(file: Location) -> dict[str, Tensor]:

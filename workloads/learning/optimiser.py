@@ -16,7 +16,10 @@ WARM_UP = 0.1  # of a stage's steps
 
 def make_optimiser(stage: Stage, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
     if stage.train.optimiser == "sgd":
-        return torch.optim.SGD(parameters, momentum=SGD_MOMENTUM, fused=True)
+        optimiser = torch.optim.SGD(parameters, momentum=SGD_MOMENTUM, fused=True)
+        # Fused SGD leaves its momentum uninitialised when fp16 scaling makes it skip the first step.
+        optimiser.state.update({each: {"momentum_buffer": torch.zeros_like(each)} for each in parameters})
+        return optimiser
     return torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
 
 

@@ -24,9 +24,11 @@ METHOD_VERSION = 1  # raised when the same settings would train other weights
 
 SMALL = 5 / 8  # of the side, which is 39% of the work
 SMALLEST_SIDE = 128
+SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
 # How the work is done, or which stages there are, and not what a stage computes.
 _NOT_THE_METHOD = {"workers", "images_per_pass", "compile", "checkpoint_seconds", "centres", "curriculum"}
+_WHOLE_ONLY = {"small_share", "keep"}
 
 
 @dataclass(frozen=True)
@@ -113,23 +115,25 @@ def plan_stages(
         seed,
         pretrained and pretrained.name,
         model.model_dump(exclude={"weights"}),
-        train.model_dump(exclude=_NOT_THE_METHOD | {"patch", "whole"}),
+        train.model_dump(exclude=_NOT_THE_METHOD | {"patch", "whole"} | _WHOLE_ONLY),
+        train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
     )
     stages: list[Stage] = []
 
-    def add(name: Literal["patch", "whole"], schedule: Schedule, loss: LossSettings) -> None:
+    def add(name: Literal["patch", "whole"], loss: LossSettings) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
-        key = fingerprint(shared, schedule.model_dump(), weights, before and before.folder.name)
+        own = train.model_dump(include={name, *_WHOLE_ONLY} if name == "whole" else {name})
+        key = fingerprint(shared, own, weights, before and before.folder.name)
         previous = before.weights if before else None
         stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
 
     if train.curriculum and any(case.lesions for case in _usable(cohort, centres, "train")):
         # Without the findings' weights, every trial of a search over them can start from one patch stage.
-        add("patch", train.patch, loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"}))
+        add("patch", loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"}))
     elif train.curriculum:
         log.warning("No training image has a drawn lesion, so there is no patch stage.")
-    add("whole", train.whole, loss)
+    add("whole", loss)
     return stages
 
 

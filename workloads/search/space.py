@@ -40,8 +40,8 @@ class Space:
     own: Mapping[str, Value]  # the study's value in each
     weighed: tuple[str, ...]  # the findings that have a say in the loss
 
-    def propose(self, trials: Sequence[Trial], seed: int) -> dict[str, Value]:
-        """The values of the next trial."""
+    def propose(self, trials: Sequence[Trial], seed: int) -> dict[str, Value] | None:
+        """The values of the next trial. None once lists of values have run out."""
         if not trials:
             return dict(self.own)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -49,11 +49,12 @@ class Space:
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(self._told(trial) for trial in trials if trial.status not in ("running", "failed"))
         tried = [trial.values for trial in trials]
-        for _ in range(100):  # lists of values can run out, and then a repeat costs nothing: its stage is reused
-            values = self._without_common_scale(study.ask(self._distributions()).params)
-            if values not in tried:
-                break
-        return values
+        for attempt in range(1000):
+            if attempt == 10:  # TPE keeps returning to the best of a few choices
+                study.sampler = optuna.samplers.RandomSampler(seed)
+            if (values := self._without_common_scale(study.ask(self._distributions()).params)) not in tried:
+                return values
+        return None
 
     def _distributions(self) -> dict[str, BaseDistribution]:
         return {key: _distribution(dimension, self.own[key]) for key, dimension in self.dimensions.items()}

@@ -1,6 +1,5 @@
 import csv
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
@@ -12,9 +11,11 @@ import pydicom
 import pytest
 
 from orchestrator import inspection
+from tests.orchestrator.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
 from tests.workloads.cohort.radiograph.made import PICTURE, dicom
 from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.sources import find_sources
 from workloads.storage import Location
 
 SHARED = Path(__file__).parents[4] / "shared"
@@ -76,14 +77,12 @@ def test_a_missing_file_is_wrong_input(tmp_path):
     assert "absent.dcm does not exist" in finished.stderr
 
 
-@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] != "fork", reason="the child must inherit the fault")
 def test_a_crash_costs_only_its_own_verdict(tmp_path, monkeypatch):
-    def crashing(data, polarity):
-        return os._exit(1) if data == b"crash" else read_radiograph(data, polarity)
-
-    monkeypatch.setattr(inspection, "read_radiograph", crashing)
-    write(tmp_path, {"a": dicom(), "b": b"crash", "c": dicom(SOPInstanceUID="2.25.8")})
-    results = inspection.inspect_sources(inspection.find_sources([str(tmp_path)]), None, None)
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_READ)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    files = {"a.dcm": dicom(), "crash.dcm": dicom(), "c.dcm": dicom(SOPInstanceUID="2.25.8")}
+    write(tmp_path, files)
+    results = inspection.inspect_sources(find_sources([str(tmp_path / name) for name in files]), None, None)
     assert [result.reason for result in results] == [None, verdicts.CRASHED, None]
 
 

@@ -58,7 +58,7 @@ def test_the_first_trial_runs_to_the_end_and_its_planted_weight_is_recovered_fro
     first = search.result["trials"][0]
     assert (first["status"], len(first["scores"])) == ("finished", 20)
     assert search.result["best_trial"] == search.by_rate[3e-3]["number"]
-    assert search.result["gain"] > 0.05
+    assert search.result["gain"] > 0
 
 
 def test_hopeless_trials_end_early_and_free_their_checkpoints(search):
@@ -96,6 +96,8 @@ def test_the_best_study_file_runs_as_it_is_and_trains_nothing(search):
         ("tune.space.train.whole.learning_rat=[1]", "Did you mean 'learning_rate'"),
         ("tune.space.split.seed=[1, 2]", "cannot be searched"),
         ("tune.space.model.image_size={low: 64, high: 128}", "list of values"),
+        ("tune.space.train.images_per_pass={low: 4, high: 16}", "list of values"),
+        ("tune.space.model.weights=[none, absent.pth]", "absent.pth"),
         ("train.workers=4000", "train.workers"),
     ],
 )

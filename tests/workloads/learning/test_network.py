@@ -49,6 +49,15 @@ def test_another_networks_weights_are_an_error_and_not_a_random_start(tmp_path):
         network(tmp_path / "weights")
 
 
+def test_a_family_that_timm_loads_leniently_is_checked_too(tmp_path):
+    weights = timm.create_model("test_efficientnet").state_dict()
+    safetensors.torch.save_file(weights, tmp_path / "own")
+    safetensors.torch.save_file({f"features.{name}": each for name, each in weights.items()}, tmp_path / "other")
+    assert network(tmp_path / "own", backbone="test_efficientnet")(torch.randn(1, 1, 64, 64)).logits.shape == (1, 3)
+    with pytest.raises(InputError, match="do not fit"):
+        network(tmp_path / "other", backbone="test_efficientnet")
+
+
 def test_a_weights_file_runs_no_code(tmp_path):
     class Touch:
         def __reduce__(self):

@@ -28,7 +28,9 @@ def test_how_the_work_is_done_does_not_rename_a_stage(cohort, tmp_path, change):
 
 def test_other_weights_for_findings_share_the_patch_stage(cohort, tmp_path):
     own = folders(plan(cohort, tmp_path))
-    other = folders(plan(cohort, tmp_path, loss={"class_weights": {"dark": 2}, "positive_weights": {"bright": 5}}))
+    other = folders(
+        plan(cohort, tmp_path, loss={"class_weights": {"dark": 2}, "positive_weights": {"bright": 5}}, small_share=0.1)
+    )
     assert own[0] == other[0]
     assert own[1] != other[1]
 

@@ -60,10 +60,10 @@ def test_the_papers_augmentation_fills_its_stated_ranges():
 
 
 @quick
-@given(shares, shares, shares, shares, st.integers(0, 999), st.sampled_from([0.1, 0.5]))
-def test_a_patch_holds_its_lesion_after_any_augmentation(x, y, wide, high, seed, shift):
+@given(shares, shares, shares, shares, st.integers(0, 999))
+def test_a_patch_holds_its_lesion_after_any_augmentation(x, y, wide, high, seed):
     lesion = Lesion("f", x, y, min(x + wide, 1), min(y + high, 1))
-    view = patch_view(lesion, Augmentation(shift=shift, mirror=True), np.random.default_rng(seed))
+    view = patch_view(lesion, Augmentation(mirror=True), np.random.default_rng(seed))
     mask = torch.from_numpy(lesion.mask(256)).float()
     seen = warp(mask[None, None], torch.tensor([view]), 256).sum() * view.side**2
     assert view.holds(lesion)

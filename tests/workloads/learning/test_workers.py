@@ -47,6 +47,25 @@ def test_batch_norm_never_uses_the_statistics_of_a_few_images():
     assert [batch_norm_mode(n, ALONE) for n in (7, 8)] == ["frozen", "own"]
 
 
+def test_sharing_batch_norm_leaves_the_network_the_same_function(cohort, tmp_path, monkeypatch):
+    (stage,) = plan(cohort, tmp_path, curriculum=False, model={"backbone": "test_efficientnet"})
+    plain, images = Learner(stage, cohort.findings, ALONE, 1).network, torch.randn(2, 1, 64, 64)
+    monkeypatch.setattr("workloads.learning.learner.batch_norm_mode", lambda images, team: "shared")
+    shared = Learner(stage, cohort.findings, ALONE, 1).network
+    assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in shared.modules())
+    assert torch.equal(shared.eval()(images).embeddings, plain.eval()(images).embeddings)
+
+
+@pytest.mark.parametrize(("workers", "batch", "fit"), [(3, 32, 1), (6, 32, 2), (5, 5, 9), (2, 33, 8)])
+def test_the_passes_of_all_workers_are_the_batch_and_none_is_empty(cohort, tmp_path, monkeypatch, workers, batch, fit):
+    monkeypatch.setattr("workloads.learning.learner.DistributedDataParallel", lambda network, **options: network)
+    (stage,) = plan(cohort, tmp_path, curriculum=False, batch=batch, images_per_pass=fit)
+    teams = (Team(ALONE.device, rank, workers) for rank in range(workers))
+    passes = [part for team in teams for part in Learner(stage, cohort.findings, team, 1).passes(range(batch))]
+    assert all(passes)
+    assert [image for part in passes for image in part] == list(range(batch))
+
+
 def test_memory_decides_the_images_in_a_pass(cohort, tmp_path):
     stage = plan(cohort, tmp_path)[0]
     network = Learner(stage, cohort.findings, ALONE, 1).network

@@ -63,6 +63,7 @@ def test_whole_numbers_and_choices_outside_the_studys_own_value():
     space = Space({"epochs": Range(low=1, high=4), "mirror": (False,)}, {"epochs": 9, "mirror": True}, ())
     tried = [trial.values for trial in search(space, 5, lambda values: 0.5)[1:]]
     assert sorted(values["epochs"] for values in tried) == [1, 2, 3, 4]
+    assert space.propose(search(space, 5, lambda values: 0.5), 0) is None
 
 
 def test_only_a_finished_trial_wins_and_a_diverged_one_is_last():
