@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Any cxr command on a Ray cluster that lasts as long as the allocation:
 #   sbatch --nodes=4 cluster/slurm.sbatch run study.yaml
-# Submit it from the environment that has cxr installed, on a file system that the nodes share.
+# Submit it with cxr on the PATH and MLflow's address and login exported, from a folder that the nodes share.
 #SBATCH --job-name=cxr
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -21,7 +21,8 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_worker_n
 export RAY_health_check_period_ms=1000 RAY_health_check_timeout_ms=3000 RAY_health_check_failure_threshold=3
 
 # This script runs on the allocation's first node, which is the head and holds the driver.
-head=$(getent ahostsv4 "$SLURMD_NODENAME" | awk '{print $1; exit}')
+head=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+head=$(getent ahostsv4 "$head" | awk 'NR == 1 {print $1}')
 address=$head:6379
 
 start_node() {

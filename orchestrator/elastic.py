@@ -8,16 +8,18 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ray.train import Result, ScalingConfig
+from ray.train import Result
 from ray.train.v2._internal.execution.controller.state import ReschedulingState
 from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ResizeDecision, ScalingDecision
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
+from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from orchestrator.job import Job
 from orchestrator.resources import Workers, free_nodes, live_nodes
 
 SECONDS_BETWEEN_LOOKS = 2.0
+SECONDS_BETWEEN_BIDS = 30.0  # with no room at all; each one that fails fills a screen of the log
 SETTLING_SECONDS = 1.0  # until what a failed group held shows as free
 
 
@@ -35,7 +37,7 @@ class AsManyAsFit(FixedScalingPolicy):
         super().__init__(scaling_config)
         self._workers, self._job = workers, job
         self._did_not_start = False
-        self._next_look = 0.0
+        self._next_look = self._next_bid = 0.0
         self._saved_at: float | None = None  # as of the last look that found room
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
@@ -47,7 +49,8 @@ class AsManyAsFit(FixedScalingPolicy):
         if not self._did_not_start:
             return self._resize(self._workers.room(live_nodes()))  # the old group has not yet let go of its share
         time.sleep(SETTLING_SECONDS)
-        return self._resize(self._workers.room(free_nodes()))
+        room = self._workers.room(free_nodes())
+        return self._resize(room) if room or time.monotonic() > self._next_bid else NoopDecision()
 
     def make_decision_for_running_worker_group(self, worker_group_state: Any, worker_group_status: Any) -> Any:
         self._maybe_send_resource_request()
@@ -65,4 +68,5 @@ class AsManyAsFit(FixedScalingPolicy):
 
     def _resize(self, room: int) -> ResizeDecision:
         """With no room, one worker waits for its place, and so shows the autoscaler what is wanted."""
+        self._next_bid = time.monotonic() + SECONDS_BETWEEN_BIDS
         return ResizeDecision(max(min(room, self._workers.count), 1), self._workers.resources)

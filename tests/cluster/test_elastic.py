@@ -1,0 +1,62 @@
+"""The sizes that the worker group is given. test_faults.py loses real nodes."""
+
+from types import SimpleNamespace
+
+import pytest
+from ray.train import ScalingConfig
+from ray.train.v2._internal.execution.controller.state import ReschedulingState, RestartingState
+
+from orchestrator import elastic
+from orchestrator.resources import Node, Workers
+
+GPU_NODE = Node(8, 2)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    cluster = SimpleNamespace(live=[GPU_NODE] * 3, free=[], job=SimpleNamespace(saved_at=100.0))
+    monkeypatch.setattr(elastic, "live_nodes", lambda: cluster.live)
+    monkeypatch.setattr(elastic, "free_nodes", lambda: cluster.free)
+    monkeypatch.setattr(elastic, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(elastic, "SECONDS_BETWEEN_LOOKS", -1)
+    policy = elastic.AsManyAsFit(ScalingConfig(num_workers=4), Workers(4, 4, gpu=True), cluster.job)
+    monkeypatch.setattr(policy, "_maybe_send_resource_request", lambda: None)
+
+    def after(state):
+        policy.after_controller_state_update(None, state(None))
+        return getattr(policy.make_decision_for_non_running_worker_group(), "num_workers", None)
+
+    def running(size):
+        decision = policy.make_decision_for_running_worker_group(SimpleNamespace(num_workers=size), None)
+        return getattr(decision, "num_workers", None)
+
+    cluster.after, cluster.running = after, running
+    return cluster
+
+
+def test_a_restart_keeps_its_size_unless_nodes_are_gone(cluster):
+    assert cluster.after(RestartingState) == 4
+    cluster.live = [GPU_NODE]
+    assert cluster.after(RestartingState) == 2
+
+
+def test_beside_another_job_it_takes_what_is_free_or_waits(cluster):
+    assert cluster.after(RestartingState) == 4
+    assert cluster.after(ReschedulingState) is None
+    cluster.free = [Node(4, 1)]
+    assert cluster.after(ReschedulingState) == 1
+
+
+def test_with_no_gpu_node_up_it_asks_for_one_gpu(cluster):
+    cluster.live = [Node(32, 0)]
+    assert cluster.after(RestartingState) == 1
+
+
+def test_it_grows_only_into_free_room_and_just_after_a_checkpoint(cluster):
+    assert cluster.running(1) is None
+    cluster.job.saved_at += 1
+    assert cluster.running(1) is None
+    cluster.free = [GPU_NODE] * 2
+    assert [cluster.running(1), cluster.running(1)] == [None, None]
+    cluster.job.saved_at += 1
+    assert cluster.running(1) == 4
