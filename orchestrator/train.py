@@ -18,6 +18,7 @@ from orchestrator.lease import lease
 from orchestrator.resources import Workers, live_nodes
 from orchestrator.watch import Watch
 from workloads.errors import CxrError
+from workloads.storage import UNFINISHED
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,7 @@ def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], None])
         if job.is_done:
             return
         runtime.connect()
-        job.stop.delete()
-        job.progress.delete()
+        _clear_up(job)
         fitting = _in_background(_fit_while_it_gets_on, job, workers())
         try:
             with closing(Watch(job)) as gauges:
@@ -66,6 +66,14 @@ def run_job_with_bars(job: Job, workers: Callable[[], Workers]) -> None:
 
     with progress() as advance:
         run_job(job, workers, show)
+
+
+def _clear_up(job: Job) -> None:
+    """What an earlier launch left: its signals, and any checkpoint that it was killed while writing."""
+    folders = (stage.folder for stage in job.stages)
+    drafts = [folder / each.path for folder in folders for each in folder.files() if each.path.endswith(UNFINISHED)]
+    for file in job.stop, job.progress, *drafts:
+        file.delete()
 
 
 def _fit_while_it_gets_on(job: Job, workers: Workers) -> None:

@@ -18,12 +18,14 @@ def demo(
 ) -> None:
     """Draw a synthetic two-hospital cohort, and take it through the whole pipeline."""
     from orchestrator.console import progress, stderr
-    from orchestrator.runtime import cores
+    from orchestrator.resources import cluster_nodes
+    from orchestrator.runtime import cores, is_embedded
     from workloads.phantom import write_phantom
 
     with progress() as advance:
         study = write_phantom(out / "phantom", advance=lambda done, total: advance("Phantom", done, total, "images"))
-    run(study, [f"storage={out / 'runs'}", f"train.workers={min(2, cores())}", *(overrides or ())], as_json)
+    workers = 1 if is_embedded() and cluster_nodes()[0].gpus == 1 else min(2, cores())
+    run(study, [f"storage={out / 'runs'}", f"train.workers={workers}", *(overrides or ())], as_json)
     stderr.print("\nThe images are synthetic: these figures show that the pipeline works, not how accurate it is.")
 
 
