@@ -29,7 +29,9 @@ def judge_training(run: Run, study: Study, cohort: Cohort, stage: Stage) -> Resu
     points = fit_operating_points(cohort.findings, validation, logits, study.evaluation)
     evaluation = _judge(run, study, cohort, scores, points)
     model = SavedModel(run.model, study.model, points, cohort.fingerprint, stage.centres)
-    seen = (case.image_id for case in (*stage.cases(cohort, "train"), *validation))
+    seen = sorted(
+        {each for case in (*stage.cases(cohort, "train"), *validation) for each in (case.image_id, case.patient)}
+    )
     model.save(stage.weights, seen, model_card(cohort, evaluation, _facts(run)))
     return _conclude(run, evaluation)
 

@@ -47,7 +47,7 @@ def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images:
     if not set(model.findings) & set(cohort.findings):
         raise InputError(f"findings: the model knows {', '.join(model.findings)}. Use its names for them.")
     seen = model.seen()
-    known = {case.patient for case in cohort.cases if case.image_id in seen}
+    known = {case.patient for case in cohort.cases if case.image_id in seen or case.patient in seen}
     if leaked := known & {case.patient for case in cohort.cases if case.split in splits}:
         raise InputError(
             f"The model trained or validated on {len(leaked)} of the patients that it would be tested on. "

@@ -160,14 +160,18 @@ def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterato
         items = list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return
+    except PermissionError:
+        if not prefix:
+            raise
+        # Its reader will count it as unreadable. An error would print its name, which may be a patient's.
+        yield Entry(prefix.rstrip("/"), 0, 0)
+        return
     for item in items:
         try:
             status = item.stat()
         except OSError:
-            if item.is_symlink():  # broken, but its reader should get to say so
-                yield Entry(prefix + item.name, 0, 0)
-            elif os.path.lexists(item.path) or not os.access(folder, os.X_OK):
-                raise
+            if item.is_symlink() or not os.access(folder, os.X_OK) or os.path.lexists(item.path):
+                yield Entry(prefix + item.name, 0, 0)  # still there, so its reader should say what is wrong
             continue
         if stat.S_ISDIR(status.st_mode):
             yield from _walk(item.path, f"{prefix}{item.name}/", (*above, real))

@@ -11,7 +11,7 @@ from orchestrator.console import stdout
 from orchestrator.pipeline import Finished
 from orchestrator.runs import Metrics
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, without_password
-from workloads.report.card import with_bounds
+from workloads.report.card import FEW_NOTE, positives, with_bounds
 from workloads.storage import Location
 
 
@@ -50,15 +50,18 @@ def _show(finished: Finished) -> None:
 
 def _table(centre: str, metrics: Metrics) -> Table:
     headings = Column(centre, overflow="fold"), "positives", "AUC (95%)", "sensitivity", "specificity"
-    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table = Table(
+        *headings, box=box.SIMPLE_HEAD, show_edge=False, caption_justify="left", pad_edge=False, collapse_padding=True
+    )
     for name in (key.removeprefix("positives/") for key in metrics if key.startswith("positives/")):
         rates = (metrics[f"{rate}/{name}"] for rate in ("sensitivity", "specificity"))
-        counted = f"{metrics[f'positives/{name}']} of {metrics['images']}"
+        counted = positives(metrics, name)
         table.add_row(
             name,
             counted,
             with_bounds(metrics, "auc", name),
             *("undefined" if r is None else f"{r:.2f}" for r in rates),
         )
+        table.caption = FEW_NOTE if "†" in counted else table.caption
     table.add_row("macro", "", with_bounds(metrics, "auc", "macro"), style="bold")
     return table

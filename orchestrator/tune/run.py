@@ -4,7 +4,9 @@ import logging
 import math
 import tempfile
 import time
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 
 import yaml
@@ -72,7 +74,8 @@ def _run_trials(search: Search, deadline: float) -> None:
     log.info("Running %d trials, %d at a time, to maximise %s.", count, concurrent, search.objective)
     # A trial only drives its workers. It holds no core, and stays on this node, which outlives the others.
     here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
-    with tempfile.TemporaryDirectory(prefix="cxr-tune-") as scratch:
+    # Whatever its verbosity, Tune prints a banner that points at its scratch folder.
+    with tempfile.TemporaryDirectory(prefix="cxr-tune-") as scratch, redirect_stdout(StringIO()):
         tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(run_trial, objective=search.objective), tune.PlacementGroupFactory([here])

@@ -301,3 +301,28 @@ def test_odd_names_survive_and_stay_text(tmp_path):
 def test_a_missing_folder_is_named(site):
     with pytest.raises(InputError, match=r"centres\.A\.images: /nowhere does not exist"):
         site.ingest("centres.A.images=/nowhere")
+
+
+def test_a_spreadsheet_that_dropped_some_zeros_does_not_part_a_patient(tmp_path):
+    site = Site(tmp_path)
+    for number in range(40):
+        site["A"].add(number, patient_id=f"P{number // 2}", patient=f"{number // 2 + 1:0{1 + 3 * (number % 2)}}")
+    assert len({case.patient for case in site.ingest().cohort.cases}) == 20
+
+
+def test_renumbering_the_patients_moves_no_picture(tmp_path):
+    site = Site(tmp_path)
+    for number in range(40):
+        site["A"].add(number, patient=f"S{number}")
+    before = splits(site.ingest())
+    for number, row in enumerate(site["A"].rows.values()):
+        row["patient"] = f"S{number + 1}"
+    assert splits(site.ingest()) == before
+
+
+def test_a_picture_that_the_sheet_calls_lateral_is_skipped(tmp_path):
+    site = Site(tmp_path)
+    for number in range(10):
+        site["A"].add(number, f"{number}.png", view="LL" if number < 3 else "PA")
+    done = site.ingest()
+    assert (done.kept, done.skipped) == (7, 3)

@@ -8,7 +8,9 @@ from workloads.cohort.case import Case, Split
 from workloads.cohort.ledger import Picture, Record, Verdict
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
+from workloads.cohort.radiograph.verdicts import NOT_FRONTAL
 from workloads.cohort.sheets import Annotation, Problem, Sheets, SourceImage
+from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.split import SplitSettings
 from workloads.cohort.store import Address
 
@@ -103,7 +105,8 @@ def _labelled(
     for fate, picture in pictures:
         if picture.header.patient_id and (row := rows.get(fate.path)) and row.patient:
             names[picture.header.patient_id].add(row.patient)
-    renamed = {in_file: in_sheet.pop() for in_file, in_sheet in names.items() if len(in_sheet) == 1}
+    # They also show that 0007 and 7, as a spreadsheet leaves them, are one person.
+    renamed = {in_file: min(ids) for in_file, ids in names.items() if len({each.lstrip("0") for each in ids}) == 1}
 
     copies = []
     for fate, picture in pictures:
@@ -111,8 +114,11 @@ def _labelled(
         if not (row := rows.get(fate.path)):
             fate.leave_out("skipped", NO_ROW)
             continue
+        if row.view == LATERAL and picture.header.view is None:
+            fate.leave_out("skipped", NOT_FRONTAL)
+            continue
         in_file = picture.header.patient_id or ""
-        patient = row.patient or renamed.get(in_file, in_file)
+        patient = renamed.get(in_file) or row.patient or in_file
         if not patient and picture.header.format == "dicom":
             fate.leave_out("quarantined", NO_PATIENT)
             continue
@@ -176,7 +182,7 @@ def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]
         rows=header.rows,
         columns=header.columns,
         vendor=header.vendor,
-        view=row.view or header.view,
+        view=header.view if row.view in (None, LATERAL) else row.view,
         sex=row.sex or header.sex,
         age=header.age if row.age is None else row.age,
         burned_in=any(copy.picture.header.burned_in for copy in same),

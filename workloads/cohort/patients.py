@@ -59,7 +59,10 @@ def _allowed(patient: Patient, earlier: Mapping[str, Split], sheet_has_validatio
     if patient.declared == "train" and not sheet_has_validation:
         before = earlier.get(_among_training(patient))
         return (before,) if before else ("train", "validation")
-    settled = patient.declared or earlier.get(patient.pseudonym)
+    # When a sheet's codes are renumbered, the pictures still tell who was where.
+    seen = [split for split in SPLITS if any(earlier.get(image_id) == split for image_id in patient.image_ids)]
+    named = earlier.get(patient.pseudonym)
+    settled = patient.declared or (seen[0] if seen and named and named not in seen else named)
     return (settled,) if settled else SPLITS
 
 

@@ -18,9 +18,9 @@ class Source:
 
     @property
     def own_name(self) -> str:
-        """For what is made from it. It carries a digest of the whole path, since every disc has its own IM000001."""
+        """For what is made from it. It carries a digest of the path and the file, since every disc has an IM000001."""
         stem = file_name(self.location.name.replace(".", "_")[:40])
-        return f"{stem}-{fingerprint(self.location.uri)[:12]}"
+        return f"{stem}-{fingerprint(self.location.uri, self.size, self.modified_ns)[:12]}"
 
 
 def find_sources(places: Sequence[str]) -> list[Source]:

@@ -7,6 +7,7 @@ from typing import Any
 from workloads.cohort.assemble import DUPLICATE, NO_ROW, OVERLAP, SHARED_PICTURE, Assembly, Copy, agreed_labels
 from workloads.cohort.case import SPLITS, Case
 from workloads.cohort.ledger import VERDICTS
+from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
 from workloads.cohort.sheets import Problem
 
 MAX_QUARANTINED_SHARE = 0.25  # of a centre's files that are not skipped
@@ -48,7 +49,10 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
 def faults(summary: Summary) -> Iterator[str]:
     """The reasons not to publish this cohort."""
     for name, centre in summary["centres"].items():
-        bad = centre["quarantined"]
+        # A disc's viewer brings icons. An export that is all in such a format still has no usable image.
+        bad = centre["quarantined"] - sum(
+            each["files"] for each in centre["left_out"] if each["reason"] == OTHER_FORMAT
+        )
         if overlap := sum(each["files"] for each in centre["left_out"] if each["reason"] == OVERLAP):
             yield (
                 f"{name}: the label sheet puts the same patient in two splits, for {overlap} images. "

@@ -22,7 +22,7 @@ class Run:
     scores: Scores
     operating_points: OperatingPoints
     histories: Sequence[History] = ()
-    seen: frozenset[str] = frozenset()  # further image ids that the model learnt from, as in another cohort
+    seen: frozenset[str] = frozenset()  # further image ids and pseudonyms that the model learnt from
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ def _refuse_leaks(arms: Sequence[Arm]) -> None:
         images = {case.image_id for case in learnt.cases if case.patient in seen} | learnt.seen
         for judge, judged in named:
             # Pseudonyms differ between storages, but any image that both hold links a patient.
-            linked = seen | {case.patient for case in judged.cases if case.image_id in images}
+            linked = seen | learnt.seen | {case.patient for case in judged.cases if case.image_id in images}
             if leaked := linked & {case.patient for case in judged.cases if case.split == "test"}:
                 raise InputError(
                     f"{learner!r} trained or validated on {len(leaked)} of the test patients of {judge!r}, "

@@ -71,6 +71,14 @@ class Comparison:
         known = dict.fromkeys(name for arm in self.arms for run in arm.runs for name in run.findings)
         if unshared := [name for name in known if name not in self.sample.findings]:
             notes.append(f"Left out, since some run lacks it: {listed(unshared)}. So is abnormal.")
+        aucs = [each for each in self.contrasts if each.metric == "auc" and each.outcome in self.sample.findings]
+        for centre in dict.fromkeys(each.centre for each in aucs):
+            few = {each.outcome: each.paired.difference.few for each in aucs if each.centre == centre}
+            if any(few.values()) and not all(few.values()):
+                left_out = listed(name for name in few if few[name])
+                notes.append(f"The macro AUC at {centre} leaves out {left_out}, with too few patients to judge.")
+        if len({run.scores.maps.shape[-1] for arm in self.arms for run in arm.runs}) > 1:
+            notes.append("The arms' maps have different grids. A coarser one can miss a small lesion by that alone.")
         if self.disputed:
             notes.append(f"Left out, since the runs' cohorts disagree: {counted(self.disputed, 'label')}.")
         return notes

@@ -72,7 +72,9 @@ def fit_operating_points(
     labels = with_abnormal(label_matrix(cases).reshape(len(cases), len(findings))[validation])
     logits = logits[validation]
     points = tuple(_fit(labels[:, i], logits[:, i], settings.rule(name)) for i, name in enumerate(findings))
-    abnormal = _fit(labels[:, -1], _any_finding(_calibrated(points, logits)), settings.rule("abnormal"))
+    # A partly labelled image is known to be abnormal but never to be normal, so it would inflate the prevalence.
+    whole = ~np.isnan(labels).any(axis=1)
+    abnormal = _fit(labels[whole, -1], _any_finding(_calibrated(points, logits[whole])), settings.rule("abnormal"))
     return OperatingPoints(tuple(findings), points, abnormal)
 
 
@@ -94,6 +96,8 @@ def _fit(labels: np.ndarray, logits: np.ndarray, rule: "ThresholdRule") -> Opera
         words = f"0.5, since validation has no {'negative' if len(positives) else 'positive'} image"
     else:
         threshold, words = float(sigmoid(np.array(slope * cut + intercept))), str(rule)
+    if not (len(positives) and len(negatives)):
+        words += "; not calibrated"
     return OperatingPoint(slope, intercept, threshold, words, len(positives), len(negatives))
 
 

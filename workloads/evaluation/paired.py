@@ -59,6 +59,8 @@ def measure(samples: Sequence[Sample], resamples: Resamples) -> dict[Key, Measur
 
 def pair_up(reference: dict[Key, Measure], arm: dict[Key, Measure], findings: Sequence[str]) -> dict[Key, Paired]:
     covered = [key for name in findings if (key := ("auc", name)) in reference]
+    # With a handful of positives a finding's variance is understated, and would make the mean look certain.
+    covered = [key for key in covered if not reference[key].mean.few] or covered
     parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference}
     return {name: _paired([reference[key] for key in keys], [arm[key] for key in keys]) for name, keys in parts.items()}
 

@@ -28,14 +28,22 @@ class Shortcuts:
 
 def shortcuts(sample: Sample) -> Shortcuts:
     names, centres = np.unique([case.centre for case in sample.cases], return_inverse=True)
-    pooled, alone = {}, {}
+    pooled, alone, halves = {}, {}, patient_numbers(sample.cases) % 2
     for outcome, labels, scores in zip(sample.outcomes, sample.labels.T, sample.probabilities.T, strict=True):
-        positives, known = (np.bincount(centres, which) for which in (labels == 1, ~np.isnan(labels)))
         pooled[outcome] = auc(labels, scores)
-        alone[outcome] = auc(labels, (positives / known.clip(min=1))[centres]) if len(names) > 1 else None
+        alone[outcome] = _centre_alone(labels, centres, halves) if len(names) > 1 else None
     # The threads of BLAS spin, which on a busy machine costs many times what they save.
     with threadpool_limits(1):
         return Shortcuts(pooled, alone, {name: _probe(sample, name) for name in ("centre", "vendor")})
+
+
+def _centre_alone(labels: np.ndarray, centres: np.ndarray, halves: np.ndarray) -> float | None:
+    """Each half of the patients is scored by the other's prevalences, or chance alone would look like a shortcut."""
+    areas = []
+    for half in halves == 0, halves == 1:
+        positives, known = (np.bincount(centres, which & ~half) for which in (labels == 1, ~np.isnan(labels)))
+        areas.append(auc(labels[half], (positives / known.clip(min=1))[centres[half]]))
+    return float(np.mean(found)) if (found := [area for area in areas if area is not None]) else None
 
 
 def spread_evenly(sample: Sample, most: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
-from workloads.evaluation.centres import MACRO, CentreResult, Difference
+from workloads.evaluation.centres import ALL_PAIRS_UP_TO, MACRO, CentreResult, Difference
 from workloads.evaluation.intervals import ALPHA, FEW, Interval, holm
 from workloads.evaluation.localisation import ALL
 from workloads.evaluation.settings import ABNORMAL
@@ -80,6 +80,8 @@ def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequenc
             "No gap between centres in AUC, sensitivity or specificity is larger than chance explains. "
             "That does not show them to be equal: the intervals say how large a gap could be."
         )
+    if len(centres) > ALL_PAIRS_UP_TO:
+        closing = f"Each centre was compared only with the largest. Among those comparisons: {closing}"
     return [*sentences[:MOST_SENTENCES], " ".join([closing, *unjudged([gap.p_holm for gap in differences])])]
 
 

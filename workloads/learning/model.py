@@ -47,7 +47,7 @@ class SavedModel:
         return fingerprint(weights, self.network.model_dump(exclude={"weights"}), self.operating_points.to_json())
 
     def seen(self) -> set[str]:
-        """The ids of the images that had a say in its weights or thresholds, on which it must not be judged."""
+        """The ids and pseudonyms of the images and patients that had a say in it, on which it must not be judged."""
         return set((self.folder / SEEN).read_bytes().decode().split())
 
     def save(self, weights: Location, seen: Iterable[str], card: str) -> None:

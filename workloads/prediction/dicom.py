@@ -59,14 +59,14 @@ def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Predi
     with without_warnings(), quarantine_failures(BAD_HEADER):
         source = _with(Dataset(), dict.fromkeys((*PATIENT, *STUDY), "") | {name: origin[name] for name in IDENTITY})
         made = {
-            OVERLAY: _capture(source, drawn, origin["PatientOrientation"], common(OVERLAY)),
+            OVERLAY: _capture(source, drawn, origin, common(OVERLAY)),
             REPORT: _report(source, prediction, model, common(REPORT)),
         }
         copied = {name: origin[name] for name in (*PATIENT, *STUDY)}
         return {name: _encoded(_with(result, copied)) for name, result in made.items()}
 
 
-def _capture(source: Dataset, picture: np.ndarray, orientation: str, common: dict[str, Any]) -> Dataset:
+def _capture(source: Dataset, picture: np.ndarray, origin: dict[str, str], common: dict[str, Any]) -> Dataset:
     capture = hd.sc.SCImage(
         picture,
         "RGB",
@@ -80,8 +80,10 @@ def _capture(source: Dataset, picture: np.ndarray, orientation: str, common: dic
     reference = {"ReferencedSOPClassUID": source.SOPClassUID, "ReferencedSOPInstanceUID": source.SOPInstanceUID}
     capture.SourceImageSequence = [_with(Dataset(), reference)]
     capture.ConversionType = "SYN"  # which also keeps it from being taken for a radiograph
-    capture.BodyPartExamined, capture.BurnedInAnnotation, capture.ImageComments = "CHEST", "NO", NOTICE
-    return _with(capture, {"PatientOrientation": orientation})
+    capture.BodyPartExamined, capture.ImageComments = "CHEST", NOTICE
+    if burned_in := origin["BurnedInAnnotation"].upper():  # the picture is the source's, with any name on it
+        capture.BurnedInAnnotation = "NO" if burned_in in ("NO", "N") else "YES"
+    return _with(capture, {"PatientOrientation": origin["PatientOrientation"]})
 
 
 def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:

@@ -42,6 +42,8 @@ def read(source: Source, size: int, polarity: Polarity | None, wanted: Wanted) -
 
 def _origin(data: bytes) -> dict[str, str] | None:
     file = parse(data)
-    origin = {name: file.tags.text(name) for name in (*IDENTITY, *PATIENT, *STUDY, "PatientOrientation")}
+    origin = {
+        name: file.tags.text(name) for name in (*IDENTITY, *PATIENT, *STUDY, "PatientOrientation", "BurnedInAnnotation")
+    }
     origin["SOPClassUID"] = file.sop_class
     return origin if all(origin[name] for name in IDENTITY) else None

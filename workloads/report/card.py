@@ -5,9 +5,11 @@ from collections.abc import Iterable
 
 from workloads.cohort.store import Cohort
 from workloads.evaluation.evaluate import Evaluation, Metrics
+from workloads.evaluation.intervals import FEW
 from workloads.evaluation.settings import ABNORMAL
 from workloads.report.report import Facts
 
+FEW_NOTE = f"† Under {FEW} images with the finding, or without: too few to judge."
 MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "hit_rate": "hit rate"}
 
 
@@ -41,15 +43,20 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         if centre in cohort.synthetic:
             lines += ["**Synthetic images. These figures say nothing of accuracy on patients.**", ""]
         lines += [
-            f"{metrics['images']} test images of {metrics['patients']} patients, with 95% intervals.",
+            f"{metrics['images']} test images of {metrics['patients']} patients, with 95% intervals. {FEW_NOTE}",
             "",
         ]
         rows = (
-            (name, metrics[f"positives/{name}"], *(with_bounds(metrics, measure, name) for measure in MEASURES))
+            (name, positives(metrics, name), *(with_bounds(metrics, measure, name) for measure in MEASURES))
             for name in outcomes
         )
         lines += _table(("finding", "positives", *MEASURES.values()), rows)
     return "\n".join([*lines, ""])
+
+
+def positives(metrics: Metrics, name: str) -> str:
+    present, absent = (int(metrics[f"{count}/{name}"] or 0) for count in ("positives", "negatives"))
+    return f"{present} of {present + absent}{'†' * (min(present, absent) < FEW)}" if present + absent else "unlabelled"
 
 
 def with_bounds(metrics: Metrics, measure: str, name: str) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from workloads.cohort.store import Cohort
 from workloads.report.drawing import COLOURS, INK, MUTED, label, styled, to_svg
@@ -64,13 +64,10 @@ def _weights(trials: Sequence[Trial], prefix: str, findings: Sequence[str], cent
             axes.scatter(
                 weights, [trial.first_auc[centre][finding] for trial in shown], 14, colour, label=label(centre)
             )
-        if axes.dataLim.x0 > 0 and any(trial.first_auc for trial in trials):
+        if 0 < (low := axes.dataLim.x0) < (high := axes.dataLim.x1):
             axes.set_xscale("log")
-            axes.xaxis.set(
-                major_locator=LogLocator(2, numticks=5),
-                major_formatter=StrMethodFormatter("{x:g}"),
-                minor_formatter=NullFormatter(),
-            )
+            axes.set_xticks(ticks := np.geomspace(low, high, 3), [f"{tick:.2g}" for tick in ticks])
+            axes.minorticks_off()
         axes.set(title=label(finding), ylabel="AUC" if position % columns == 1 or columns == 1 else "")
         axes.grid()
     figure.legend(figure.axes[0].collections, map(label, centres), loc="outside lower center", ncols=len(centres))

@@ -143,3 +143,12 @@ def test_runs_with_nothing_in_common_are_refused():
 def test_effort_counts_the_whole_patch_stage_and_the_last_stage_to_its_best_epoch():
     spent = effort([make_history("patch", ["A"], epochs=3), make_history("whole", ["A"], epochs=6)])
     assert (spent.kept.number, spent.images, spent.worker_seconds) == (5, 8 * 1000, 8 * 30 * 2)
+
+
+def test_a_finding_with_one_positive_cannot_decide_the_macro_auc():
+    lone = next(case for case in CASES if case.split == "test")
+    cases = [replace(case, labels=(*case.labels[:2], case is lone), lesions=()) for case in CASES]
+    comparison = compared(make_run(cases), make_run(cases, seed=1))
+    gaps = [contrast(comparison, name).paired.difference.value for name in ("macro", *FINDINGS[:2])]
+    assert gaps[0] == pytest.approx(np.mean(gaps[1:]))
+    assert any("leaves out pneumothorax" in note for note in comparison.notes())

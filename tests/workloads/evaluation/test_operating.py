@@ -76,7 +76,7 @@ def test_two_perfectly_separated_positives_give_no_certainty():
 
 def test_without_a_positive_the_rule_says_that_nothing_was_fitted():
     points, probabilities = fitted([False, False], [-1, 0])
-    assert points.points[0].rule == "0.5, since validation has no positive image"
+    assert points.points[0].rule == "0.5, since validation has no positive image; not calibrated"
     assert probabilities[1] == points.thresholds[0] == 0.5
 
 
@@ -129,3 +129,13 @@ def test_using_operating_points_imports_only_numpy():
     code = "import sys, workloads.evaluation.operating; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"scipy", "sklearn", "pyarrow", "pydantic", "cv2", "torch"} & set(loaded.split())
+
+
+def test_a_centre_that_lacks_a_finding_does_not_inflate_abnormal():
+    random = np.random.default_rng(0)
+    truth = random.random((2000, 2)) < 0.15
+    logits = random.normal(size=truth.shape) + truth
+    labels = [(bool(a), bool(b) if i % 2 else None) for i, (a, b) in enumerate(truth)]
+    cases = [Case(str(i), str(i), "A", "validation", each) for i, each in enumerate(labels)]
+    points = fit_operating_points(["a", "b"], cases, logits, EvaluationSettings())
+    assert points.abnormal_probability(logits).mean() == pytest.approx(truth.any(axis=1).mean(), abs=0.03)

@@ -18,5 +18,5 @@ def test_the_card_gives_each_threshold_and_each_centres_results_as_text(tmp_path
     sections = dict(section.split("\n", 1) for section in centres)
     assert {name: "Synthetic" in text for name, text in sections.items()} == {"AMC": True, r"\[x\](y)": False}
     metrics = evaluation.metrics["AMC"]
-    assert f"| nodule | {metrics['positives/nodule']} | {metrics['auc/nodule']:.2f} (" in sections["AMC"]
+    assert f"| nodule | {metrics['positives/nodule']} of 40 | {metrics['auc/nodule']:.2f} (" in sections["AMC"]
     assert r"| a\|b \<i\> |" in sections["AMC"]

@@ -45,17 +45,18 @@ CHEST = _any_word(
     "CXR|THX|HEART|MEDIASTINUM|POUMONS?|PULM[A-Z]*",
     "CHEST|TH?[OÓ]RAX|TORACE|THORACIC CAVITY|LUNG|흉부|가슴|胸部",
 )
-NO_BODY_PART = {"", "UNKNOWN", "UNSPECIFIED", "UNDEFINED", "OTHER", "NONE", "NA", "N/A", "DEFAULT", "-"}
+NO_BODY_PART = {"", "UNKNOWN", "UNSPECIFIED", "UNDEFINED", "OTHER", "NONE", "NA", "N/A", "DEFAULT", "-", "PORTABLE"}
 OTHER_PART = _any_word(
-    "ABD(OMEN)?|KUB|PELVIS|HIP|[CTL]?SPINE|SKULL|SHOULDER|CLAVICLE|HUMERUS|ELBOW|FOREARM|WRIST|HAND|FINGER"
+    "ABD(OM[A-Z]*)?|KUB|LUMBAR|CERVICAL|PELVIS|HIP|[CTL]?SPINE|SKULL|SHOULDER|CLAVICLE|HUMERUS|ELBOW|FOREARM|WRIST|HAND|FINGER"
     "|FEMUR|KNEE|TIBIA|ANKLE|FOOT",
     "복부|골반|척추|경추|흉추|요추|무릎|어깨",
 )
 PA = _any_word("PA|P[-.>]+A|POSTER(O|IOR).?ANTERIOR", "후전")
 AP = _any_word("AP|A[-.>]+P|ANTER(O|IOR).?POSTERIOR", "전후")
 FRONTAL = _any_word("FRONTAL|FRONT|FACE", "정면|正面|正.?[侧側]?位")
-LATERAL = _any_word("[LR]L|[LR]?LAT|LATERALE?|LATERO|SEITLICH|PROFIL|PERFIL", "측면|側面|侧位")
+LATERAL = _any_word("[LR]L|[LR]?LAT|LATERALE?|LATERO|SEITL(ICH)?|PROFIL|PERFIL", "측면|側面|侧位")
 TURNED = _any_word("[LR]LD|DECUB[A-Z]*|[LR][LAP]O|OBL|OBLIQUE", "측와위|사위")
+LIST = _any_word("AND|UND|ET", "[+&,]")
 
 # SNOMED CT codes and their retired SRT twins (PS3.16 CID 4010, 4031): a meaning may be in any language.
 CODES = {
@@ -93,14 +94,12 @@ def frontal_view(tags: Tags) -> View | None:
     """PA, AP or unknown, from the first source that names one view. Any other view is skipped."""
     for text in _view_sources(tags):
         pa, ap, lateral = (bool(pattern.search(text)) for pattern in (PA, AP, LATERAL))
-        if TURNED.search(text) or (lateral and not (pa or ap or FRONTAL.search(text))):
+        # "PA and lateral", or "PA + oblique", names the examination and not this image.
+        several = (pa or ap or FRONTAL.search(text)) and (LIST.search(text) if TURNED.search(text) else lateral)
+        if not several and (lateral or TURNED.search(text)):
             raise Skipped(verdicts.NOT_FRONTAL)
-        # "PA and lateral" names the examination, not this image.
-        if pa != ap and not lateral:
+        if pa != ap and not several:
             return "PA" if pa else "AP"
-    # Rows that run towards the patient's front or back (PS3.3 C.7.6.1.1.1).
-    if re.fullmatch(r"[AP]\\[HF]|[HF]\\[AP]", tags.term("PatientOrientation")):
-        raise Skipped(verdicts.NOT_FRONTAL)
     return None
 
 
@@ -109,6 +108,9 @@ def _view_sources(tags: Tags) -> Iterator[str]:
     yield tags.term("ViewPosition")
     yield _coded(tags, "ViewCodeSequence")
     yield _spaced(tags.text("SeriesDescription"))
+    # Rows that run towards the patient's front or back (PS3.3 C.7.6.1.1.1). A protocol may cover several views.
+    if re.fullmatch(r"[AP]\\[HF]|[HF]\\[AP]", tags.term("PatientOrientation")):
+        yield "LATERAL"
     yield _spaced(tags.text("ProtocolName"))
 
 

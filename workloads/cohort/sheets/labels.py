@@ -24,6 +24,8 @@ USUAL_HEADINGS = {
     "sex": "sex gender patient_sex patient_gender 성별",
     "view": "view view_position ap/pa",
 }
+# What a failed lookup or a clerk leaves for a patient who is not known. As ids, they would join strangers.
+NOBODY = {"#n/a", "#ref!", "#value!", "#name?", "n/a", "-", "?", "none", "unknown", "미상"}
 T = TypeVar("T")
 
 
@@ -86,7 +88,7 @@ def _each(table: Table, role: str, read: Callable[[str], T]) -> list[T]:
 def _patients(table: Table) -> list[str | None]:
     """A patient keeps one id whatever its letter case, or a number's `.0`, and so stays in one split."""
     cells = table.ids("patient")
-    spellings: dict[str, str | None] = dict.fromkeys(EMPTY)
+    spellings: dict[str, str | None] = dict.fromkeys(EMPTY | NOBODY)
     patients = {}
     for cell in dict.fromkeys(cells):
         patient = number[1] if (number := WHOLE_NUMBER.fullmatch(cell)) else cell

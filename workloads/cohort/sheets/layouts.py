@@ -1,6 +1,6 @@
 """A label sheet in any of its layouts (a column, a list item or a row for each finding) as labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -60,6 +60,7 @@ class _Reader:
         return list(zip(*by_finding, strict=True))
 
     def lists(self, role: str) -> list[Labels]:
+        self._refuse_unread_findings()
         labels = {cell: self._list(cell, role, rows) for cell, rows in self.table.by_cell(role).items()}
         return [labels[cell] for cell in self.table.cells(role)]
 
@@ -162,16 +163,31 @@ class _Reader:
             self.table.faults.add(NORMAL_AND_NOT, rows)
         return tuple(labels)
 
-    def _refuse_unread_values(self) -> None:
-        """Overlooking a column of yes and no would make a positive of every row."""
+    def _unread_columns(self) -> Iterator[tuple[str, set[str]]]:
+        """The heading and folded values of each column that has no role and is not ignored."""
         table = self.table
         for place, heading in enumerate(table.headings):
-            if place in table.places.values() or fold(heading) in self.vocabulary.meanings or not heading:
-                continue
-            values = set(map(fold, set(table.column(place)))) - EMPTY
+            if heading and place not in table.places.values() and fold(heading) not in self.vocabulary.meanings:
+                yield heading, set(map(fold, set(table.column(place)))) - EMPTY
+
+    def _refuse_unread_findings(self) -> None:
+        """Overlooking `finding 2` would turn its positives into negatives."""
+        for heading, values in self._unread_columns():
+            if 2 * sum(value in self.vocabulary.meanings for value in values) > len(values) and any(
+                map(self.vocabulary.meanings.get, values)
+            ):
+                self.table.faults.add(
+                    f"column {heading!r} also names findings. List all of an image's in one cell, as `a|b`, "
+                    "or list this heading under `ignore`."
+                )
+
+    def _refuse_unread_values(self) -> None:
+        """Overlooking a column of yes and no would make a positive of every row."""
+        for heading, values in self._unread_columns():
             meanings = truth_words(self.sheet, values)
-            if values <= meanings.keys() and {True, False} <= {meanings[value] for value in values}:
-                table.faults.add(
+            known = values & meanings.keys()  # a few other words, such as `possible`, must not hide it
+            if len(values - known) <= len(known) and {True, False} <= {meanings[value] for value in known}:
+                self.table.faults.add(
                     f"column {heading!r} may say whether each row's finding is present. If so, give it as "
                     "`columns: {value: ...}`; if not, list its heading under `ignore`."
                 )

@@ -14,14 +14,15 @@ from workloads.cohort.sheets.words import EMPTY, Vocabulary, fold, plain
 
 USUAL_HEADINGS = {
     "finding": "finding finding_label label class_name class category 소견",
-    "x": "x x1 x_min left bbox_x box_x x_px",
-    "y": "y y1 y_min top bbox_y box_y y_px",
-    "width": "width w bbox_w bbox_width box_w box_width width_px dx",
-    "height": "height h bbox_h bbox_height box_h box_height height_px dy",
+    "x": "x_min left bbox_x box_x x1 x_px x",
+    "y": "y_min top bbox_y box_y y1 y_px y",
+    "width": "width w bbox_w bbox_width box_w box_width width_px dx 너비",
+    "height": "height h bbox_h bbox_height box_h box_height height_px dy 높이",
     "x2": "x2 x_max right",
     "y2": "y2 y_max bottom",
     "mask": "mask mask_path mask_file",
 }
+EXTENT = re.compile(r"[xy]\d|width|height|너비|높이|가로|세로")
 EITHER_MARK = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # 1,024 may be a thousand pixels or one
 
 
@@ -68,6 +69,12 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
         raise table.faults.error(
             f"it has no column for {', '.join(missing)}. {listed(table.headings)} "
             f"Give the right heading as `columns: {{{missing[0]}: ...}}`."
+        )
+    spare = [h for n, h in enumerate(table.headings) if n not in table.places.values() and EXTENT.match(fold(h))]
+    if roles == ["x", "y"] and spare:
+        raise table.faults.error(
+            f"x and y would be read as points, but {', '.join(map(repr, spare))} may describe boxes. Give x, y and "
+            "either width and height or x2 and y2 under `columns`, or delete those columns."
         )
     return roles
 

@@ -136,6 +136,8 @@ def _body(grid: Grid, above: int, headings: list[str], image: int, faults: Fault
         if len(row) < width:
             row = row + [""] * (width - len(row))
         key = _tidy(row[image])
+        if key == headings[image] and [fold(_tidy(cell)) for cell in row[:width]] != list(map(fold, headings)):
+            faults.add("the headings come again in another order. Make it one table.", [number])
         if key == headings[image] or (not _could_be_an_id(key) and _is_aside(row, key)):
             continue
         if len(row) > width and any(map(_tidy, row[width:])):

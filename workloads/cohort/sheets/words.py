@@ -48,6 +48,8 @@ SPLITS = {word: split for split, listed in _SPLIT_WORDS.items() for word in _wor
 _SEX_WORDS = {"F": "f female woman 여 여자 여성", "M": "m male man 남 남자 남성", "O": "o other 기타"}
 SEXES = {word: sex for sex, listed in _SEX_WORDS.items() for word in _words(listed)}
 VIEWS = {"pa": "PA", "chestpa": "PA", "ap": "AP", "chestap": "AP"}
+LATERAL = "lateral"
+VIEWS |= dict.fromkeys(_words("lateral lat ll rl l chest_lat chest_lateral left_lateral right_lateral 측면"), LATERAL)
 
 
 def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
@@ -57,7 +59,8 @@ def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
         if {yes, no} <= used:
             meanings |= {yes: True, no: False}
     declared = ((sheet.present, True), (sheet.absent, False), (sheet.uncertain, None))
-    for words, meaning in ((YES, True), (NO, False), (UNCERTAIN, None), *declared):
+    no_words = NO - {"none"} if used & {"0", "false"} else NO  # beside those, None is how Python writes a gap
+    for words, meaning in ((YES, True), (no_words, False), (UNCERTAIN, None), *declared):
         meanings |= dict.fromkeys(map(fold, words), meaning)
     return meanings
 
