@@ -123,7 +123,7 @@ def plan_stages(
     def add(name: Literal["patch", "whole"], loss: LossSettings) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
-        own = train.model_dump(include={name, *_WHOLE_ONLY} if name == "whole" else {name})
+        own = train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"})
         key = fingerprint(shared, own, weights, before and before.folder.name)
         previous = before.weights if before else None
         stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
