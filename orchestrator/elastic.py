@@ -12,7 +12,6 @@ from ray.train import Result
 from ray.train.v2._internal.execution.controller.state import ReschedulingState
 from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ResizeDecision, ScalingDecision
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
-from ray.train.v2.api.config import ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from orchestrator.job import Job
@@ -33,7 +32,7 @@ class ElasticTrainer(DataParallelTrainer):
 class AsManyAsFit(FixedScalingPolicy):
     """The base class keeps asking the autoscaler for the whole group."""
 
-    def __init__(self, scaling_config: ScalingConfig, workers: Workers, job: Job) -> None:
+    def __init__(self, scaling_config: Any, workers: Workers, job: Job) -> None:
         super().__init__(scaling_config)
         self._workers, self._job = workers, job
         self._did_not_start = False
