@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from math import prod
-from pathlib import Path
 from typing import Any
 
 from orchestrator.pipeline import run_study
@@ -41,7 +40,7 @@ class Compared:
     storage: Location
 
 
-def compare_settings(file: Path, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
+def compare_settings(file: str, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
     """One arm for each combination of the varied values. The first is the reference."""
     studies = plan_arms(file, overrides, varied, seeds)
     runs: dict[str, list[Run]] = {name: [] for name in studies}
@@ -55,7 +54,7 @@ def compare_settings(file: Path, overrides: Sequence[str], varied: Sequence[str]
     return compare_runs(runs, first.evaluation, tracking_uri(first.tracking.uri, first.storage))
 
 
-def plan_arms(file: Path, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> dict[str, list[Study]]:
+def plan_arms(file: str, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> dict[str, list[Study]]:
     """Every study is checked before the first one trains."""
     choices = []
     for each in varied:

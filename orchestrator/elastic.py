@@ -25,7 +25,8 @@ SETTLING_SECONDS = 1.0  # until what a failed group held shows as free
 class ElasticTrainer(DataParallelTrainer):
     def _initialize_and_run_controller(self, **settings: Any) -> Result:
         assert self.train_loop_config
-        policy = AsManyAsFit(self.scaling_config, self.train_loop_config["workers"], self.train_loop_config["job"])
+        scaling: Any = self.scaling_config  # annotated as the first version's class
+        policy = AsManyAsFit(scaling, self.train_loop_config["workers"], self.train_loop_config["job"])
         return super()._initialize_and_run_controller(**settings | {"scaling_policy": policy})
 
 

@@ -51,10 +51,10 @@ def pack(cxr: Any, words: Sequence[str]) -> Parcel:
     given = commands[name].make_context(name, list(words[1:]), parent=cxr).params
     study = None
     if given.get("study"):
-        study = _portable(Path(given["study"]), given["overrides"])
+        study = _portable(given["study"], given["overrides"])
         given |= {"study": STUDY, "overrides": None}
     elif given.get("vary"):
-        study = _portable(Path(given["given"][0]), given["given"][1:])
+        study = _portable(given["given"][0], given["given"][1:])
         given |= {"given": [STUDY]}
     arguments = name, *(word for each in commands[name].params for word in _spell(each, given[each.name]))
     if PASSWORD.search("\n".join((*arguments, study or ""))):
@@ -65,7 +65,7 @@ def pack(cxr: Any, words: Sequence[str]) -> Parcel:
     return Parcel(arguments, study)
 
 
-def _portable(file: Path, overrides: Sequence[str] | None) -> str:
+def _portable(file: str, overrides: Sequence[str] | None) -> str:
     """The study as written, but with its overrides applied and its paths absolute. The recipe stays a default."""
     tree, study = load_tree(file, overrides), load_study(file, overrides)
     tree |= study.model_dump(mode="json", include={"storage", "centres"}, exclude_unset=True)

@@ -71,14 +71,15 @@ class Study(Settings):
         return tuple(self.centres) if self.train.centres == "all" else self.train.centres
 
 
-def load_study(file: Path, overrides: Sequence[str] | None = None) -> Study:
+def load_study(file: str | Path, overrides: Sequence[str] | None = None) -> Study:
     return parse_study(load_tree(file, overrides), f"{file} with its overrides" if overrides else str(file))
 
 
-def load_tree(file: Path, overrides: Sequence[str] | None = None) -> Tree:
+def load_tree(file: str | Path, overrides: Sequence[str] | None = None) -> Tree:
     """What the user wrote, before a recipe fills in the rest."""
-    defaults = {"name": file.stem, "storage": Location.of("runs", file.absolute().parent)}
-    written = with_overrides(read_tree(file), overrides or ())
+    place = Location.of(file)
+    defaults = {"name": Path(place.name).stem, "storage": place.parent / "runs"}
+    written = with_overrides(read_tree(place), overrides or ())
     return defaults | {key: value for key, value in written.items() if value is not None}
 
 

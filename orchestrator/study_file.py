@@ -1,13 +1,13 @@
 """A study file and the command line's overrides, as one tree of text."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
 from workloads.errors import InputError
 from workloads.settings import Written
+from workloads.storage import Location
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # with aliases expanded
@@ -33,13 +33,15 @@ class _TextLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_tree(file: Path) -> Tree:
+def read_tree(file: Location) -> Tree:
     try:
-        if file.stat().st_size > MAX_BYTES:
+        with file.reading() as stream:
+            data = stream.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
             raise InputError(f"{file} is over {MAX_BYTES:,} bytes, so it is no study file. Check the path.")
-        tree = _parse(file.read_bytes(), str(file), file.absolute().parent)
+        tree = _parse(data, str(file), file.parent)
     except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Give a study file; `cxr init` writes one.") from error
+        raise InputError(f"{file}: {error.strerror or error}. Give a study file; `cxr init` writes one.") from error
     if not isinstance(tree, dict):
         raise InputError(f"{file} holds no `key: value` settings. `cxr init` writes a study file to start from.")
     return tree
@@ -52,7 +54,7 @@ def with_overrides(tree: Tree, overrides: Sequence[str]) -> Tree:
         if not equals or not path.strip():
             raise InputError(f"{override!r} is not a setting. Write it as key=value, such as seed=1.")
         is_structure = text.lstrip().startswith(("[", "{", "'", '"')) or text.strip() in ("null", "~")
-        value = _parse(text, repr(override), Path.cwd()) if is_structure else text
+        value = _parse(text, repr(override), Location.of(".")) if is_structure else text
         tree = with_value(tree, path.strip().split("."), value)
     return tree
 
@@ -77,7 +79,7 @@ def merged(below: Any, above: Any) -> Any:
     return below | {key: merged(below.get(key), value) for key, value in above.items()}
 
 
-def _parse(source: bytes | str, name: str, folder: Path) -> Any:
+def _parse(source: bytes | str, name: str, folder: Location) -> Any:
     budget = MAX_VALUES
 
     def written(value: Any) -> Any:

@@ -12,7 +12,7 @@ from workloads.storage import Location
 class Written(str):
     """Text from a study file, which remembers the folder that its paths are relative to."""
 
-    folder: Path
+    folder: Location
 
 
 def locate(value: object) -> Location:
@@ -20,7 +20,10 @@ def locate(value: object) -> Location:
         return value
     if not isinstance(value, str | Path) or not str(value).strip():
         raise ValueError("should be a path or a URI")
-    return Location.of(str(value).strip(), value.folder if isinstance(value, Written) else None)
+    text, folder = str(value).strip(), value.folder if isinstance(value, Written) else Location.of(".")
+    if folder.is_local or "://" in text or text.startswith(("/", "~")):
+        return Location.of(text, Path(folder.path))
+    return folder / text.removeprefix("./").rstrip("/")
 
 
 Place = Annotated[Location, PlainValidator(locate, json_schema_input_type=str), PlainSerializer(str)]

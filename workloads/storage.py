@@ -79,10 +79,11 @@ class Location:
             return Path(self.uri).exists()
         return bool(self.filesystem.get_file_info(self.path).type)  # FileType.NotFound is 0
 
+    def reading(self) -> BinaryIO:
+        return Path(self.uri).open("rb") if self.is_local else self.filesystem.open_input_file(self.path)
+
     def read_bytes(self) -> bytes:
-        if self.is_local:
-            return Path(self.uri).read_bytes()
-        with self.filesystem.open_input_file(self.path) as stream:
+        with self.reading() as stream:
             return stream.read()
 
     def write_bytes(self, data: bytes) -> None:

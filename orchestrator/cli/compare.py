@@ -41,7 +41,7 @@ def compare(
 
     with stdout_to_stderr():
         if vary:
-            done = compare_settings(Path(given[0]), given[1:], vary, seeds)
+            done = compare_settings(given[0], given[1:], vary, seeds)
         else:
             place = Location.of(storage) if storage else None
             groups = [[each] if Location.of(each).exists() else each.split(",") for each in given]

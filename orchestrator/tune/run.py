@@ -7,7 +7,6 @@ import time
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
-from pathlib import Path
 
 import yaml
 
@@ -105,11 +104,8 @@ def _conclude(search: Search) -> Outcome:
 
 
 def _write_best(search: Search, best: Trial) -> Location:
-    """Private, since it names the hospitals' folders. With remote storage it goes to the working folder."""
-    storage = search.study.storage
-    file = storage / "private" / "searches" / search.folder.name / "best.yaml"
-    if not storage.is_local and runtime.is_embedded():  # a submitted job's working folder is deleted
-        file = Location.of(Path(f"best-{search.folder.name}.yaml"))
+    """Private, since it names the hospitals' folders."""
+    file = search.study.storage / "private" / "searches" / search.folder.name / "best.yaml"
     settings = search.study_with(best.values).model_dump(mode="json", exclude={"tune"}, exclude_unset=True)
     heading = f"# Trial {best.number}, the best by {search.objective}. `cxr run` on this file reuses its training.\n"
     file.write_bytes((heading + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)).encode())

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator.study import load_study
 from orchestrator.study_file import split_list
+from tests.s3 import bucket  # noqa: F401
 from workloads.errors import InputError
 
 PLAIN = """\
@@ -37,6 +38,12 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
     assert study.model.weights == str(tmp_path / "w.pth")
     assert study.centres["AMC"].labels.file.uri == str(tmp_path / "study/amc.csv")
     assert load("storage=s3://bucket/runs/").storage.uri == "s3://bucket/runs"
+
+
+def test_a_study_file_may_be_in_an_object_store(bucket):  # noqa: F811
+    (bucket / "chest.yaml").write_bytes(PLAIN.encode())
+    study = load_study(str(bucket / "chest.yaml"))
+    assert (study.name, study.storage, study.centres["AMC"].images) == ("chest", bucket / "runs", bucket / "amc")
 
 
 def test_a_recipe_is_only_defaults(load):

@@ -50,7 +50,7 @@ class Learner:
         self._scaler = torch.GradScaler(enabled=hardware.precision(team.device) == torch.float16)
         self._ddp = None
         if team.size > 1:
-            self._ddp = DistributedDataParallel(self.network, broadcast_buffers=False, gradient_as_bucket_view=True)
+            self._ddp = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
         self._forward: Callable[[Tensor], Output] = self._ddp or self.network
         self._render = render
         if hardware.compiling_pays(team.device, steps) if stage.train.compile == "auto" else stage.train.compile:

@@ -3,11 +3,12 @@ from pydantic import ValidationError
 
 from workloads.cohort.centre import Centre
 from workloads.settings import Written
+from workloads.storage import Location
 
 
 def test_a_path_alone_is_relative_to_the_study_file(tmp_path):
     path = Written("labels.csv")
-    path.folder = tmp_path
+    path.folder = Location.of(tmp_path)
     centre = Centre(images="images", labels=path, lesions={"file": path})
     assert str(centre.labels.file) == str(centre.lesions.file) == str(tmp_path / "labels.csv")
 
