@@ -25,7 +25,7 @@ def demo(
     with progress() as advance:
         study = write_phantom(out / "phantom", advance=lambda done, total: advance("Phantom", done, total, "images"))
     workers = 1 if is_embedded() and cluster_nodes()[0].gpus == 1 else min(2, cores())
-    run(study, [f"storage={out / 'runs'}", f"train.workers={workers}", *(overrides or ())], as_json)
+    run(str(study), [f"storage={out / 'runs'}", f"train.workers={workers}", *(overrides or ())], as_json)
     stderr.print("\nThe images are synthetic: these figures show that the pipeline works, not how accurate it is.")
 
 

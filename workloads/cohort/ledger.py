@@ -12,7 +12,6 @@ from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
 from workloads.cohort.radiograph import READER_VERSION, UNREADABLE, Header, Polarity
-from workloads.cohort.radiograph.verdicts import CRASHED
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import UNFINISHED, Entry, Location, file_name
@@ -59,8 +58,8 @@ class Ledger:
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
     def add(self, records: Iterable[Record]) -> None:
-        """A failure to read, or a crash, may be the machine's fault and not the file's, so it is never kept."""
-        part = json.dumps([_as_row(record) for record in records if record.reason not in (UNREADABLE, CRASHED)])
+        """A failure to read says nothing of a file's content, so it is never kept."""
+        part = json.dumps([_as_row(record) for record in records if record.reason != UNREADABLE])
         (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
 
     def recall(self, files: Sequence[Entry]) -> dict[str, Record]:
