@@ -44,7 +44,8 @@ def train_peer(
     )
     network.to(device, memory_format=torch.channels_last)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-4, epochs * len(batches), pct_start=0.1)
+    steps = epochs * len(batches)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-4, steps, pct_start=max(0.1, 2 / steps))
     scaler = torch.GradScaler(enabled=hardware.precision(device) == torch.float16)
     torch.backends.cudnn.benchmark = True
 

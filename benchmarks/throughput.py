@@ -5,6 +5,7 @@ python -m benchmarks.throughput --backbone resnet50 --size 1024 --batch 4 --step
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -106,6 +107,17 @@ def peer(cohort: Cohort, backbone: str, batch: int, device: torch.device) -> Spe
     return Speed(last.images / last.seconds)
 
 
+def one_core_worker(rank: int, size: int, stage: Stage, cohort: Cohort, steps: int, meeting: Path) -> None:
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
+    team = Team(torch.device("cpu"), rank, size, size)
+    speed = product(stage, cohort, team, steps)
+    if team.leads:
+        row(f"product, {size} x one-core worker", speed, team.device)
+    torch.distributed.destroy_process_group()
+
+
 def _seconds(step: Callable[[], torch.Tensor], steps: int) -> float:
     for count in 2, steps:  # the first two warm up
         began = time.perf_counter()
@@ -134,6 +146,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--scaling", action="store_true", help="also one and two workers of one core each")
     given, team = parser.parse_args(), Team(torch.device("cpu"))
     with tempfile.TemporaryDirectory() as name:
         cohort = made_cohort(Path(name), given.size, 100 * given.batch)
@@ -144,6 +157,10 @@ def main() -> None:
             row("MONAI peer", peer(small, given.backbone, given.batch, team.device), team.device)
         row("bare step", bare(stage, team, given.steps), team.device)
         row("product", product(stage, cohort, team, given.steps), team.device)
+        for size in (1, 2) if given.scaling else ():
+            (stage,) = stages(cohort, Path(name), given.backbone, given.batch)
+            arguments = size, stage, cohort, given.steps, Path(name, f"meeting{size}")
+            torch.multiprocessing.spawn(one_core_worker, arguments, size)
 
 
 if __name__ == "__main__":
