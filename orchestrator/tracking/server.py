@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from mlflow import MlflowClient
+
 from orchestrator.references import USUAL_STORAGES
 from orchestrator.study import load_study
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, tracking_uri, without_password
@@ -37,7 +39,11 @@ def find_database(place: Path | None, overrides: Sequence[str] | None) -> str:
 
 
 def serve(uri: str, port: int) -> NoReturn:
-    log.info("In a few seconds, open http://127.0.0.1:%d/#/experiments?workflowType=machine_learning", port)
+    log.info("MLflow will answer in a few seconds. Ctrl-C stops it.")
+    # MLflow's front page leads to its view for language models, so each study gets a link to its runs.
+    for experiment in MlflowClient(uri).search_experiments(filter_string="name != 'Default'"):
+        page = f"#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
+        print(f"{experiment.name}: http://127.0.0.1:{port}/{page}", flush=True)
     command = [
         *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri),
         *("--no-serve-artifacts", "--default-artifact-root", (database_file(uri).parent / "artifacts").as_uri()),
