@@ -36,9 +36,9 @@ def run_trial(config: dict[str, Any], objective: Objective) -> None:
     except CxrError as error:
         status, reason = "diverged" if isinstance(error, Diverged) else "failed", str(error)
     watcher.report()
-    replace(watcher.trial, status=status, reason=reason, seconds=time.monotonic() - started).save(assignment.search)
     if status in ("stopped", "diverged"):
-        assignment.job.stages[-1].discard()
+        assignment.job.stages[-1].discard()  # first, since nothing comes back to a trial that is noted as ended
+    replace(watcher.trial, status=status, reason=reason, seconds=time.monotonic() - started).save(assignment.search)
 
 
 def as_result(trial: Trial, epoch: int) -> dict[str, Any]:

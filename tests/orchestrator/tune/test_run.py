@@ -30,13 +30,14 @@ def saved_trials(storage):
 
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
-    """Killed once a trial has finished, and then resumed and extended from three trials to four."""
+    """Finished with one trial, extended to four, killed once one of those was stopped, and resumed."""
     folder = tmp_path_factory.mktemp("search")
     storage = folder / "runs"
     command = ("tune", write_phantom(folder / "phantom", images=240, rows=96), f"storage={storage}", *SETTINGS, SPACE)
+    cxr(*command, "tune.trials=1")
     signalled(
-        (*command, "tune.trials=3"),
-        lambda: any(t["status"] == "finished" for t in saved_trials(storage)),
+        (*command, "tune.trials=4"),
+        lambda: any(trial["status"] == "stopped" for trial in saved_trials(storage)),
         signal.SIGKILL,
     )
     before = saved_trials(storage)
@@ -50,7 +51,7 @@ def test_a_resumed_search_repeats_no_finished_trial(search):
     assert len(after) == 4
     for trial in search.before:
         assert after[trial["number"]]["values"] == trial["values"]
-        assert trial["status"] != "finished" or after[trial["number"]] == trial
+        assert trial["status"] == "running" or after[trial["number"]] == trial
     assert cxr(*search.command, "tune.trials=4") == search.result
 
 
