@@ -83,6 +83,8 @@ class Location:
         return Path(self.uri).open("rb") if self.is_local else self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
+        if self.is_local:
+            return Path(self.uri).read_bytes()
         with self.reading() as stream:
             return stream.read()
 

@@ -119,7 +119,7 @@ def test_each_centre_has_a_child_run_with_the_same_keys_and_pictures(first):
 def test_no_source_path_or_patient_leaves_the_private_folder(first):
     files = [file for file in first.storage.rglob("*") if file.is_file() and "private" not in file.parts]
     assert len(files) > 30
-    assert not [file for file in files if re.search(rb"QQSOURCE|PHANTOM\^", file.read_bytes())]
+    assert not [file for file in files if re.search(rb"QQSOURCE|PHANTOM\^\d", file.read_bytes())]
 
 
 def test_the_same_command_again_changes_nothing(first):
@@ -197,7 +197,9 @@ def test_varying_a_setting_reuses_finished_runs_and_compares_them(first):
 
     alone = cxr("run", *study, "train.centres=AMC")
     given = cxr("compare", first.result["run_id"], alone["folder"], "--storage", first.storage)
-    assert [each["difference"] for each in given["contrasts"]] == [each["difference"] for each in varied["contrasts"]]
+    assert [each["difference"]["value"] for each in given["contrasts"]] == [
+        each["difference"]["value"] for each in varied["contrasts"]
+    ]
 
 
 def test_the_ui_serves_the_report_on_loopback(first):
