@@ -1,7 +1,7 @@
 """Training speed: the product's loop beside the bare step that bounds it, and beside the peer.
 
 python -m benchmarks.throughput --backbone resnet18 --size 256
-python -m benchmarks.throughput --backbone resnet50 --size 1024 --batch 4 --steps 5
+python -m benchmarks.throughput --backbone resnet50 --size 1024 --batch 2 --steps 5 --no-peer
 """
 
 import argparse
