@@ -58,13 +58,14 @@ def plan_arms(file: str, overrides: Sequence[str], varied: Sequence[str], seeds:
     """Every study is checked before the first one trains."""
     choices = []
     for each in varied:
-        key, _, values = each.partition("=")
-        if len(set(split_list(values))) < 2 or key.strip() == "seed":
+        key, _, listed = each.partition("=")
+        values = dict.fromkeys(split_list(listed))
+        if len(values) < 2 or key.strip() == "seed":
             raise InputError(
                 f"--vary {each}: give a setting and two or more values, as "
                 "train.curriculum=false,true. For seeds, use --seeds."
             )
-        choices.append([f"{key}={value}" for value in dict.fromkeys(split_list(values))])
+        choices.append([f"{key}={value}" for value in values])
     if (count := seeds * prod(map(len, choices))) > MOST_RUNS:
         raise InputError(f"That is {count} runs, and the limit is {MOST_RUNS}. Vary less, or search with `cxr tune`.")
     base = load_study(file, overrides).seed

@@ -39,12 +39,11 @@ class Sampler:
             self._classes = _patch_classes(training, self._findings, random)
             held_out = [source for group in _patch_classes(validation, self._findings, random) for source in group]
         else:
-            self._classes = _whole_classes(training)
+            everyone = stage.train.sampling == "all"
+            self._classes = [[Source(case) for case in training]] if everyone else _whole_classes(training)
             # Every centre gets a validation curve; only the stage's own take part in choosing an epoch.
             held_out = [Source(case) for case in cohort.cases if case.split == "validation"]
         self.validation = [self._example(source, _still(source)) for source in held_out]
-        if stage.name == "whole" and stage.train.sampling == "all":
-            self._classes = [[Source(case) for case in training]]
         self.steps = -(-len(self._draw(random)) // stage.schedule.batch_size)
 
     def batches(self, epoch: int) -> list[list[Example]]:

@@ -4,7 +4,6 @@ Training, evaluation and prediction all go through `render`; the last two with t
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,10 +67,6 @@ def patch_view(lesion: Lesion, augmentation: Augmentation, random: np.random.Gen
     slack = np.maximum(side / 2 - np.array([cos * wide + abs(sin) * high, cos * high + abs(sin) * wide]), 0)
     along, down = np.clip([view.x - 0.5, view.y - 0.5], -slack, slack).tolist()
     return view._replace(x=x + cos * along - sin * down, y=y + sin * along + cos * down, side=side)
-
-
-def as_tensor(views: Sequence[View]) -> Tensor:
-    return torch.tensor(views, dtype=torch.float32)
 
 
 def render(pixels: Tensor, views: Tensor | None = None, size: int | None = None) -> Tensor:
