@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.peer import train_peer
-from orchestrator.ingest import ingest
+from orchestrator.ingest.run import ingest
 from orchestrator.planning import stages_of
 from orchestrator.study import load_study
 from workloads.cohort.store import Cohort

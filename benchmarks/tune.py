@@ -14,12 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from orchestrator import runtime
-from orchestrator.job import Job
+from orchestrator.cluster import runtime
+from orchestrator.cluster.resources import cluster_nodes, plan_trials
 from orchestrator.planning import stages_of
-from orchestrator.resources import cluster_nodes, plan_trials
 from orchestrator.study import load_study, load_tree
-from orchestrator.train import run_job
+from orchestrator.train.job import Job
+from orchestrator.train.run import run_job
 from orchestrator.tune.search import Search, open_search, space_of
 from workloads.storage import Location
 

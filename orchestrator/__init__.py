@@ -1,5 +1,5 @@
 """Where and when work runs: the only importer of Ray and MLflow."""
 
-from orchestrator.runtime import prepare
+from orchestrator.cluster.runtime import prepare
 
 prepare()

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.ingest import ingest
-from orchestrator.job import Job
+from orchestrator.check.preflight import require_ready
+from orchestrator.cluster.resources import cluster_nodes, plan_workers
+from orchestrator.ingest.run import ingest
 from orchestrator.judge import judge_model, judge_training
 from orchestrator.lease import lease
 from orchestrator.planning import plan_evaluation, plan_training
-from orchestrator.preflight import require_ready
-from orchestrator.resources import cluster_nodes, plan_workers
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecord
-from orchestrator.train import run_job_with_bars
+from orchestrator.train.job import Job
+from orchestrator.train.run import run_job_with_bars
 from workloads.cohort.store import Cohort
 from workloads.learning.model import SavedModel
 

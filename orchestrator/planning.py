@@ -7,10 +7,10 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from orchestrator.job import Job, Scoring
 from orchestrator.pretrained import keep_weights, pretrained_weights
 from orchestrator.runs import Run, within
 from orchestrator.study import Study
+from orchestrator.train.job import Job, Scoring
 from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 from pydicom import Dataset, FileMetaDataset, uid
 
-from orchestrator.ingest import ingest
+from orchestrator.ingest.run import ingest
 from orchestrator.study import load_study
 from workloads.cohort.decode import decode_batch, divide
 

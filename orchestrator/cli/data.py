@@ -28,7 +28,7 @@ def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path
 @app.command()
 def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Say what would go wrong, before any GPU is held."""
-    from orchestrator.check import run_checks
+    from orchestrator.check.study import run_checks
     from orchestrator.cli.data_view import show_checks
     from orchestrator.study import load_study
 
@@ -43,9 +43,9 @@ def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False
 @app.command()
 def ingest(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Turn the centres' images and sheets into a cohort. Only new or changed files are decoded."""
+    from orchestrator.check.preflight import check_nodes, require
     from orchestrator.cli.data_view import show_cohort
-    from orchestrator.ingest import ingest
-    from orchestrator.preflight import check_nodes, require
+    from orchestrator.ingest.run import ingest
     from orchestrator.study import load_study
 
     with stdout_to_stderr():

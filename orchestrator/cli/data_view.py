@@ -11,8 +11,8 @@ from workloads.cohort.case import SPLITS
 from workloads.cohort.summary import Summary, describe_problem
 
 if TYPE_CHECKING:
-    from orchestrator.check import Result
-    from orchestrator.ingest import Ingested
+    from orchestrator.check.study import Result
+    from orchestrator.ingest.run import Ingested
 
 COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 

@@ -8,7 +8,7 @@ import typer
 from orchestrator.cli.options import AsJson, emit, stdout_to_stderr
 
 if TYPE_CHECKING:
-    from orchestrator.inspection import Inspection
+    from orchestrator.ingest.inspection import Inspection
     from workloads.cohort.radiograph import Header
 
 app = typer.Typer()
@@ -32,7 +32,7 @@ def inspect(
 ) -> None:
     """Say what ingest makes of each file, and why."""
     from orchestrator.console import progress
-    from orchestrator.inspection import inspect_sources
+    from orchestrator.ingest.inspection import inspect_sources
     from workloads.cohort.sources import find_sources
     from workloads.storage import Location
 

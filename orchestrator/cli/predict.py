@@ -12,7 +12,7 @@ from workloads.prediction.extras import require_extra
 from workloads.storage import Location
 
 if TYPE_CHECKING:
-    from orchestrator.predict import Predicted
+    from orchestrator.predict.run import Predicted
     from workloads.learning.model import SavedModel
     from workloads.prediction.folder import OutFolder
 
@@ -49,7 +49,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Score DICOM, PNG or JPEG files with a trained model. The same command resumes it."""
-    from orchestrator.predict import predict as predict_files
+    from orchestrator.predict.run import predict as predict_files
     from workloads.prediction.folder import OutFolder
     from workloads.prediction.reading import Wanted
 

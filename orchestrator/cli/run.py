@@ -17,9 +17,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Draw a synthetic two-hospital cohort, and take it through the whole pipeline."""
+    from orchestrator.cluster.resources import cluster_nodes
+    from orchestrator.cluster.runtime import cores, is_embedded
     from orchestrator.console import progress, stderr
-    from orchestrator.resources import cluster_nodes
-    from orchestrator.runtime import cores, is_embedded
     from workloads.phantom import write_phantom
 
     with progress() as advance:

@@ -30,8 +30,8 @@ def submit(
     if not address:
         raise InputError("Name the cluster with --address or RAY_ADDRESS, such as http://127.0.0.1:8265.")
 
-    from orchestrator.parcel import pack
-    from orchestrator.submit import JobServer
+    from orchestrator.cluster.parcel import pack
+    from orchestrator.cluster.submit import JobServer
 
     parcel = pack(context.find_root(), [*command, *["--json"] * as_json]) if command else None
     server = JobServer(address)

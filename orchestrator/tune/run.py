@@ -10,10 +10,10 @@ from io import StringIO
 
 import yaml
 
-from orchestrator import runtime
+from orchestrator.check.preflight import require_ready
+from orchestrator.cluster import runtime
+from orchestrator.cluster.resources import cluster_nodes, plan_trials
 from orchestrator.lease import lease
-from orchestrator.preflight import require_ready
-from orchestrator.resources import cluster_nodes, plan_trials
 from orchestrator.study import Study
 from orchestrator.study_file import Tree
 from orchestrator.tracking.address import tracking_uri

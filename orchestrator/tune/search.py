@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from orchestrator.ingest import ingest
-from orchestrator.job import Job
+from orchestrator.ingest.run import ingest
 from orchestrator.planning import stages_of
 from orchestrator.pretrained import pretrained_weights
 from orchestrator.study import Study, parse_study
 from orchestrator.study_file import Tree, with_value
+from orchestrator.train.job import Job
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.fingerprint import fingerprint

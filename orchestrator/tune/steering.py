@@ -12,8 +12,8 @@ from typing import Any
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from orchestrator.gauges import export_trials
-from orchestrator.resources import Workers
+from orchestrator.cluster.gauges import export_trials
+from orchestrator.cluster.resources import Workers
 from orchestrator.tune.search import Search
 from orchestrator.tune.trial import Assignment, as_result
 from workloads.search.trial import FIRST_RUNG, Trial, load_trials, unfinished

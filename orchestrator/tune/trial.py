@@ -6,9 +6,9 @@ from typing import Any
 
 from ray import tune
 
-from orchestrator.job import Job
-from orchestrator.resources import Workers
-from orchestrator.train import run_job
+from orchestrator.cluster.resources import Workers
+from orchestrator.train.job import Job
+from orchestrator.train.run import run_job
 from workloads.errors import CxrError, Diverged, Stopped
 from workloads.evaluation.history import best_of
 from workloads.search.objective import Objective

@@ -10,7 +10,7 @@ import pytest
 import requests
 from mlflow import MlflowClient
 
-from orchestrator.preflight import check_tracking
+from orchestrator.check.preflight import check_tracking
 from orchestrator.study import load_study
 from tests.cluster.lab import HEAD, JOBS, MLFLOW, NODES
 from tests.cluster.studies import DEMO, EPOCHS, curve, result_of, study_file

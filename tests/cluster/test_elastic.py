@@ -6,8 +6,8 @@ import pytest
 from ray.train import ScalingConfig
 from ray.train.v2._internal.execution.controller.state import ReschedulingState, RestartingState
 
-from orchestrator import elastic
-from orchestrator.resources import Node, Workers
+from orchestrator.cluster.resources import Node, Workers
+from orchestrator.train import elastic
 
 GPU_NODE = Node(8, 2)
 

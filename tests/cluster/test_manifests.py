@@ -13,7 +13,7 @@ import jsonschema
 import pytest
 import yaml
 
-from orchestrator.resources import Node, declared_nodes
+from orchestrator.cluster.resources import Node, declared_nodes
 from orchestrator.study import load_study
 from tests.cluster.lab import KUBERNETES, ROOT, shipped
 

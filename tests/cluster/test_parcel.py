@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from orchestrator.cli.main import app
-from orchestrator.parcel import pack
+from orchestrator.cluster.parcel import pack
 from orchestrator.study import load_study
 from tests.command import CXR
 from tests.s3 import free_ports

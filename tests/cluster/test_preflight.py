@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from orchestrator import probe
-from orchestrator.preflight import check_tracking, require_ready
+from orchestrator.check import probe
+from orchestrator.check.preflight import check_tracking, require_ready
 from tests.hospital import Site
 from tests.s3 import free_ports
 from workloads.errors import InputError
@@ -50,6 +50,6 @@ def test_a_node_with_another_version_says_which():
     ],
 )
 def test_every_process_knows_whether_its_ray_is_embedded(environment, embedded):
-    code = "from orchestrator import runtime; print(runtime.is_embedded())"
+    code = "from orchestrator.cluster import runtime; print(runtime.is_embedded())"
     said = subprocess.check_output([sys.executable, "-c", code], env={"PATH": os.environ["PATH"]} | environment)
     assert said.decode().strip() == str(embedded)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from orchestrator.gauges import GAUGES
+from orchestrator.cluster.gauges import GAUGES
 from tests.dashboards.prometheus import DASHBOARDS, dashboards, queries
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")

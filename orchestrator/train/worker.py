@@ -15,8 +15,8 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
-from orchestrator.job import Job, Scoring
-from orchestrator.resources import Workers
+from orchestrator.cluster.resources import Workers
+from orchestrator.train.job import Job, Scoring
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, Diverged, InputError, Stopped
 

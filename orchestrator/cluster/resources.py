@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator import runtime
+from orchestrator.cluster import runtime
 from workloads.errors import InputError
 
 CORES_FOR_A_GPU = 4  # enough to decode ahead of the fastest card

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
+from orchestrator.cluster.gauges import export
 from orchestrator.console import progress
-from orchestrator.decoding import Decoded, decode_on_ray
-from orchestrator.gauges import export
+from orchestrator.ingest.decoding import Decoded, decode_on_ray
 from orchestrator.lease import lease
 from orchestrator.study import Study
 from workloads.cohort.assemble import Assembly, Fate, assemble

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from orchestrator import watch
-from orchestrator.job import Job
-from orchestrator.train import _clear_up
+from orchestrator.train import watch
+from orchestrator.train.job import Job
+from orchestrator.train.run import _clear_up
 from workloads.storage import UNFINISHED, Location
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from orchestrator import check
-from orchestrator.check import run_checks
+from orchestrator.check import study as check
+from orchestrator.check.study import run_checks
 from tests.hospital import Site
 
 

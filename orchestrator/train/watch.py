@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from orchestrator.gauges import export
-from orchestrator.job import Job
+from orchestrator.cluster.gauges import export
+from orchestrator.train.job import Job
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import get_args
 
-from orchestrator import runtime
+from orchestrator.cluster import runtime
 from workloads.search.trial import Status, Trial
 
 GAUGES = {

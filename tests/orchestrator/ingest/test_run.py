@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from orchestrator.ingest import ingest
+from orchestrator.ingest.run import ingest
 from tests.hospital import Site, by_path, decode_here, picture, splits, table
 from workloads.cohort.radiograph import NO_PATIENT, UNREADABLE, resize
 from workloads.cohort.store import Cohort

@@ -8,8 +8,8 @@ from functools import cached_property
 from math import ceil
 from typing import TYPE_CHECKING
 
-from orchestrator import runtime
-from orchestrator.resources import Node, Workers, cluster_nodes, plan_workers
+from orchestrator.cluster import runtime
+from orchestrator.cluster.resources import Node, Workers, cluster_nodes, plan_workers
 from workloads.cohort.sources import Source
 from workloads.errors import CxrError, InputError
 from workloads.learning.model import SavedModel

@@ -5,10 +5,10 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from orchestrator import runtime
+from orchestrator.cluster import runtime
 from orchestrator.console import progress
 from orchestrator.lease import lease
-from orchestrator.predicting import score_on_ray
+from orchestrator.predict.actors import score_on_ray
 from workloads.cohort.sources import Source, find_sources
 from workloads.errors import InputError
 from workloads.learning.model import CARD, SavedModel

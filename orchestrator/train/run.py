@@ -11,12 +11,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, suppress
 
-from orchestrator import runtime
+from orchestrator.cluster import runtime
+from orchestrator.cluster.resources import Workers, live_nodes
 from orchestrator.console import progress
-from orchestrator.job import Job
 from orchestrator.lease import lease
-from orchestrator.resources import Workers, live_nodes
-from orchestrator.watch import Watch
+from orchestrator.train.job import Job
+from orchestrator.train.watch import Watch
 from workloads.errors import CxrError
 from workloads.storage import UNFINISHED
 
@@ -99,8 +99,8 @@ def _fit(job: Job, workers: Workers) -> None:
     from ray.train import FailureConfig, RunConfig, ScalingConfig
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-    from orchestrator.elastic import ElasticTrainer
-    from orchestrator.worker import SharedDevices, work
+    from orchestrator.train.elastic import ElasticTrainer
+    from orchestrator.train.worker import SharedDevices, work
 
     embedded = runtime.is_embedded()
     # On a cluster only Ray's controller uses this folder, and it runs on this node.

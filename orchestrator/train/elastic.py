@@ -14,8 +14,8 @@ from ray.train.v2._internal.execution.scaling_policy import NoopDecision, Resize
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from orchestrator.job import Job
-from orchestrator.resources import Workers, free_nodes, live_nodes
+from orchestrator.cluster.resources import Workers, free_nodes, live_nodes
+from orchestrator.train.job import Job
 
 SECONDS_BETWEEN_LOOKS = 2.0
 SECONDS_BETWEEN_BIDS = 30.0  # with no room at all; each one that fails fills a screen of the log

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.ingest import take_stock
-from orchestrator.preflight import Level, Remarks, check_nodes, check_tracking, check_workers
-from orchestrator.probe import nearest_existing, probe_file
+from orchestrator.check.preflight import Level, Remarks, check_nodes, check_tracking, check_workers
+from orchestrator.check.probe import nearest_existing, probe_file
+from orchestrator.ingest.run import take_stock
 from orchestrator.study import Study
 from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
 from workloads.cohort.decode import Batch, Coded, as_records, read_apart, within

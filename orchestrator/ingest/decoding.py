@@ -4,7 +4,7 @@ import logging
 import pickle
 from collections.abc import Iterator, Sequence
 
-from orchestrator import runtime
+from orchestrator.cluster import runtime
 from workloads.cohort.decode import Batch, decode_batch, divide
 from workloads.cohort.ledger import Record
 from workloads.errors import CxrError

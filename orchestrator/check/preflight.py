@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from orchestrator import runtime
-from orchestrator.probe import node_faults
-from orchestrator.resources import (
+from orchestrator.check.probe import node_faults
+from orchestrator.cluster import runtime
+from orchestrator.cluster.resources import (
     GPU_GROUP,
     cluster_nodes,
     declared_nodes,

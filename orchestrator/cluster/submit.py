@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from orchestrator import runtime
-from orchestrator.parcel import Parcel
+from orchestrator.cluster import runtime
+from orchestrator.cluster.parcel import Parcel
 from workloads.errors import CxrError, InputError
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrator.resources import Node, Workers, at_limits, declared_nodes, plan_trials, plan_workers
+from orchestrator.cluster.resources import Node, Workers, at_limits, declared_nodes, plan_trials, plan_workers
 from workloads.errors import InputError
 
 LAPTOP, GPUS = [Node(8, 0)], [Node(4, 0), Node(32, 4), Node(8, 4)]

@@ -1,0 +1,1 @@
+"""What would go wrong, found before any GPU is held."""

@@ -1,0 +1,1 @@
+"""A model on new files, here or on Ray Data."""

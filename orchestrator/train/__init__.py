@@ -1,0 +1,1 @@
+"""Stages and scoring, on Ray Train."""
