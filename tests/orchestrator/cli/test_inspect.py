@@ -9,9 +9,9 @@ import imagecodecs
 import numpy as np
 import pydicom
 import pytest
-from tests.orchestrator.test_decoding import CRASHING_READ
 
 from orchestrator.ingest import inspection
+from tests.orchestrator.ingest.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
 from tests.workloads.cohort.radiograph.made import PICTURE, dicom
 from workloads.cohort.radiograph import read_radiograph, verdicts

@@ -10,7 +10,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from tests.orchestrator.test_decoding import CRASHING_READ
 
 from orchestrator.cluster.resources import Node, Workers
 from orchestrator.predict.actors import Actor, plan_actors
@@ -18,6 +17,7 @@ from orchestrator.predict.run import MANY, predict, ray_pays
 from tests.command import CXR
 from tests.hospital import Hospital, picture
 from tests.models import COLUMNS, ROWS, TOLERANCE, most_coloured, near_lesion, random_model, spot_model, write_planted
+from tests.orchestrator.ingest.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
 from workloads.cohort.radiograph import verdicts
 from workloads.cohort.sources import find_sources
