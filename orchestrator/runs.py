@@ -7,7 +7,7 @@ from typing import Any
 
 from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
-from workloads.errors import InputError
+from workloads.errors import InputError, require_format
 from workloads.evaluation.history import History
 from workloads.storage import Location
 
@@ -43,8 +43,7 @@ class Run:
             saved: dict[str, Any] = (folder / DESCRIPTION).read_json()
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"{folder} is no run. Give a run's folder, or its id in MLflow.") from error
-        if saved.pop("format_version") > FORMAT_VERSION:
-            raise InputError(f"{folder} is from a newer cxr-curriculum. Upgrade to use it.")
+        require_format(saved.pop("format_version"), FORMAT_VERSION, folder)
         return replace(Run(folder, **saved), stages=tuple(saved["stages"]), trained_on=tuple(saved["trained_on"]))
 
     def begin(self) -> "Run":

@@ -30,3 +30,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values())}."
+
+
+def require_format(found: int, newest: int, place: object) -> None:
+    """Refuse what a later release stored, rather than misread it."""
+    if found > newest:
+        raise InputError(f"{place} has format {found}, from a newer cxr-curriculum. Upgrade to use it.")

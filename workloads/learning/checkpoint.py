@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from workloads.errors import CxrError
+from workloads.errors import CxrError, require_format
 from workloads.evaluation.history import History
 from workloads.learning.stage import Stage
 
@@ -45,8 +45,7 @@ def load_state(stage: Stage) -> State | None:
     except safetensors.SafetensorError as error:
         raise CxrError(f"{stage.checkpoint} is damaged ({error}). Delete it to start that stage again.") from error
     notes = json.loads(tensors.pop("notes").numpy().tobytes())
-    if notes["format_version"] > FORMAT_VERSION:
-        raise CxrError(f"{stage.checkpoint} is from a newer cxr-curriculum. Upgrade to resume it.")
+    require_format(notes["format_version"], FORMAT_VERSION, stage.checkpoint)
     return State(
         History.parse(notes["history"]),
         Tally(**notes["tally"]),

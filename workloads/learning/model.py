@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from workloads.errors import InputError
+from workloads.errors import InputError, require_format
 from workloads.evaluation.operating import OperatingPoints
 from workloads.fingerprint import fingerprint
 from workloads.learning.recipe import ModelSettings
@@ -73,8 +73,7 @@ class SavedModel:
         file = folder / DESCRIPTION
         try:
             saved: dict[str, Any] = file.read_json()
-            if saved["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{folder} was saved by a newer cxr-curriculum. Upgrade to use it.")
+            require_format(saved["format_version"], FORMAT_VERSION, folder)
             if missing := [name for name in FILES if not (folder / name).exists()]:
                 raise InputError(f"{folder} has no {missing[0]}. Copy the whole model folder.")
             network, points = ModelSettings(**saved["network"]), OperatingPoints.parse(saved["operating_points"])
