@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from orchestrator.cli.options import emit
 from orchestrator.console import stdout
 from orchestrator.pipeline import Finished
-from orchestrator.runs import Metrics
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, without_password
+from workloads.evaluation.metrics import Metrics
 from workloads.report.card import FEW_NOTE, positives, with_bounds
 from workloads.storage import Location
 

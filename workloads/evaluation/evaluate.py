@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from workloads.cohort.case import Case
 from workloads.evaluation.centres import MACRO, CentreResult, Difference, centre_result, differences
 from workloads.evaluation.intervals import Estimate
+from workloads.evaluation.metrics import Metrics
 from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.scores import Scores
@@ -13,8 +14,6 @@ from workloads.evaluation.settings import EvaluationSettings
 from workloads.evaluation.shortcuts import Shortcuts, shortcuts
 from workloads.evaluation.slices import SIZES
 from workloads.evaluation.verdict import centre_verdict, difference_verdict
-
-Metrics = dict[str, float | None]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+Metrics = dict[str, float | None]  # by key; None stands for undefined
+
 
 def auc(labels: np.ndarray, scores: np.ndarray) -> float | None:
     """The area under the ROC curve, leaving out NaN labels. None without both positives and negatives."""
@@ -14,9 +16,11 @@ def auc(labels: np.ndarray, scores: np.ndarray) -> float | None:
 
 
 def with_abnormal(labels: np.ndarray) -> np.ndarray:
-    """Labels with a last column for "any finding", unknown where an unknown label could decide it."""
-    abnormal = np.where((labels == 1).any(axis=1), 1, labels.max(axis=1))
-    return np.column_stack([labels, abnormal])
+    """Labels with a last column for "any finding", which is unknown wherever any label is.
+
+    A partly labelled image can be known to be abnormal but never to be normal, so it would inflate the prevalence.
+    """
+    return np.column_stack([labels, labels.max(axis=1)])
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -27,6 +27,10 @@ class OperatingPoint:
     positives: int  # validation images that it was fitted on
     negatives: int
 
+    @property
+    def has_target(self) -> bool:
+        return self.rule.startswith(("sensitivity", "specificity"))
+
     def calibrated(self, logits: np.ndarray) -> np.ndarray:
         return self.slope * logits.astype(np.float64) + self.intercept
 
@@ -38,6 +42,10 @@ class OperatingPoints:
     findings: tuple[str, ...]
     points: tuple[OperatingPoint, ...]  # in the order of the findings
     abnormal: OperatingPoint
+
+    @property
+    def by_outcome(self) -> dict[str, OperatingPoint]:
+        return dict(zip(self.findings, self.points, strict=True)) | {"abnormal": self.abnormal}
 
     @property
     def thresholds(self) -> np.ndarray:
@@ -72,9 +80,7 @@ def fit_operating_points(
     labels = with_abnormal(label_matrix(cases).reshape(len(cases), len(findings))[validation])
     logits = logits[validation]
     points = tuple(_fit(labels[:, i], logits[:, i], settings.rule(name)) for i, name in enumerate(findings))
-    # A partly labelled image is known to be abnormal but never to be normal, so it would inflate the prevalence.
-    whole = ~np.isnan(labels).any(axis=1)
-    abnormal = _fit(labels[whole, -1], _any_finding(_calibrated(points, logits[whole])), settings.rule("abnormal"))
+    abnormal = _fit(labels[:, -1], _any_finding(_calibrated(points, logits)), settings.rule("abnormal"))
     return OperatingPoints(tuple(findings), points, abnormal)
 
 

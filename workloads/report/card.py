@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from workloads.cohort.store import Cohort
-from workloads.evaluation.evaluate import Evaluation, Metrics
+from workloads.evaluation.evaluate import Evaluation
 from workloads.evaluation.intervals import FEW
-from workloads.evaluation.settings import ABNORMAL
+from workloads.evaluation.metrics import Metrics
 from workloads.report.report import Facts
 
 FEW_NOTE = f"† Under {FEW} images with the finding, or without: too few to judge."
@@ -14,8 +14,7 @@ MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specific
 
 
 def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
-    points = evaluation.operating_points
-    outcomes = dict(zip((*points.findings, ABNORMAL), (*points.points, points.abnormal), strict=True))
+    outcomes = evaluation.operating_points.by_outcome
     backbone, size = facts.settings["model.backbone"], facts.settings["model.image_size"]
     lines = [
         f"# {_text(facts.study)}",

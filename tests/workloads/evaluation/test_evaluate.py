@@ -78,6 +78,13 @@ def test_every_centre_has_the_same_keys_and_undefined_cells_are_none(evaluation)
     assert set(c.values()) == {None, 0}
 
 
+def test_unknown_labels_do_not_make_abnormal_look_commoner():
+    whole = make_cases("A", 3000, prevalence=0.1, drawn=False)
+    partly = [replace(case, labels=(None, *case.labels[1:])) if i % 4 else case for i, case in enumerate(whole)]
+    centre = evaluated(partly, make_scores(whole)).centres["A"]
+    assert centre.calibration["abnormal"].prevalence == pytest.approx(1 - 0.9**3, abs=0.05)
+
+
 def test_the_macro_mean_says_what_it_covers(evaluation):
     b = evaluation.metrics["B"]
     assert b["auc/macro"] == pytest.approx((b["auc/nodule"] + b["auc/effusion"]) / 2)

@@ -44,9 +44,9 @@ def test_auc_agrees_with_scikit_learn_under_ties_and_unknown_labels(rows):
         assert auc(labels, scores) == pytest.approx(roc_auc_score(labels[known], scores[known]))
 
 
-def test_abnormal_is_unknown_only_where_an_unknown_label_could_decide_it():
-    labels = np.array([[1, np.nan], [0, np.nan], [0, 0]])
-    np.testing.assert_array_equal(with_abnormal(labels)[:, -1], [1, np.nan, 0])
+def test_abnormal_is_unknown_wherever_any_label_is():
+    labels = np.array([[1, np.nan], [0, np.nan], [0, 0], [0, 1]])
+    np.testing.assert_array_equal(with_abnormal(labels)[:, -1], [np.nan, np.nan, 0, 1])
 
 
 @quickly
