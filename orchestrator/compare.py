@@ -12,7 +12,7 @@ from orchestrator.pipeline import run_study
 from orchestrator.runs import Run
 from orchestrator.study import Study, load_study
 from orchestrator.study_file import split_list
-from orchestrator.tracking.address import tracking_uri
+from orchestrator.tracking.address import tracking_uri, uri_beside
 from orchestrator.tracking.comparison import ComparisonRecord
 from orchestrator.tracking.follow import Follower
 from workloads.cohort.store import Cohort
@@ -95,7 +95,7 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     page = first.storage / "comparisons" / key / "comparison.html"
     page.write_bytes(render_comparison(comparison, cohort_at(first.storage / first.cohort)))
     (page.parent / "comparison.json").write_json(comparison.summary())
-    uri = uri or tracking_uri(first.recorded_at(), first.storage)
+    uri = uri or uri_beside(first.recorded_at(), first.storage)
     mlflow = Follower(uri, lambda uri: ComparisonRecord(uri, first.study, page.parent, comparison), page.parent)
     return Compared(comparison.summary(), page, mlflow.finish(), uri, first.storage)
 

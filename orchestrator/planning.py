@@ -14,6 +14,8 @@ from orchestrator.train.job import Job, Scoring
 from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
+from workloads.evaluation.leaks import leaked_patients
+from workloads.evaluation.sample import require_shared_finding
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
 from workloads.learning.stage import Stage, plan_stages
@@ -44,11 +46,8 @@ def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images:
     splits = SPLITS if all_images else ("test",)
     if not any(case.split in splits for case in cohort.cases):
         raise InputError("The study has no test image. Use --all-images to judge the model on all of its images.")
-    if not set(model.findings) & set(cohort.findings):
-        raise InputError(f"findings: the model knows {', '.join(model.findings)}. Use its names for them.")
-    seen = model.seen()
-    known = {case.patient for case in cohort.cases if case.image_id in seen or case.patient in seen}
-    if leaked := known & {case.patient for case in cohort.cases if case.split in splits}:
+    require_shared_finding(model.findings, cohort.findings)
+    if leaked := leaked_patients(model.seen(), cohort.cases, splits):
         raise InputError(
             f"The model trained or validated on {len(leaked)} of the patients that it would be tested on. "
             "Leave their centre out of the study, or keep them out of the test split and do not use --all-images."

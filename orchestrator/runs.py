@@ -9,12 +9,11 @@ from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError, require_format
 from workloads.evaluation.history import History
+from workloads.evaluation.metrics import Metrics
 from workloads.storage import Location
 
 FORMAT_VERSION = 1
 DESCRIPTION = "run.json"
-
-Metrics = dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,9 @@ class Run:
 
     def begin(self) -> "Run":
         """This run as the storage knows it, noted there if it is new."""
-        if not (self.folder / DESCRIPTION).exists():
-            described = {name: value for name, value in asdict(self).items() if name != "folder"}
-            (self.folder / DESCRIPTION).write_json(
-                {"format_version": FORMAT_VERSION, **described, "token": uuid.uuid4().hex}
-            )
+        describe_once(
+            self.folder / DESCRIPTION, {name: each for name, each in asdict(self).items() if name != "folder"}
+        )
         return Run.open(self.folder)
 
     @property
@@ -76,9 +73,8 @@ class Run:
         return self.folder / "mlflow.json"
 
     def recorded_at(self) -> str | None:
-        """The tracking server that holds this run. None for the storage's own database, wherever that is now."""
-        uri = self.mlflow_id_file.read_json()["tracking_uri"] if self.mlflow_id_file.exists() else None
-        return None if (self.storage / "mlflow" / "mlflow.db").exists() and str(uri).startswith("sqlite") else uri
+        """The tracking URI, without any password, that this run was recorded to."""
+        return self.mlflow_id_file.read_json()["tracking_uri"] if self.mlflow_id_file.exists() else None
 
     def cases(self, cohort: Cohort) -> Sequence[Case]:
         return [replace(case, split="test") for case in cohort.cases] if self.all_tested else cohort.cases
@@ -94,6 +90,13 @@ class Run:
     def finish(self, results: Results) -> None:
         """Written last, so that a run with results has all its files."""
         (self.folder / "results.json").write_json(asdict(results))
+
+
+def describe_once(file: Location, described: dict[str, Any]) -> str:
+    """Write a folder's description unless it has one, and return the token that ties it to a run in MLflow."""
+    if not file.exists():
+        file.write_json({"format_version": FORMAT_VERSION, **described, "token": uuid.uuid4().hex})
+    return file.read_json()["token"]
 
 
 def within(storage: Location, place: Location) -> str:

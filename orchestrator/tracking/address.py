@@ -23,6 +23,13 @@ def tracking_uri(given: str | None, storage: Location) -> str:
     return embedded_uri(storage)
 
 
+def uri_beside(recorded_at: str | None, storage: Location) -> str:
+    """Where to record more about a finished run. Its own URI has lost its password, and its storage may have moved."""
+    embedded = storage.is_local and database_file(embedded_uri(storage)).exists()
+    outdated = os.environ.get("MLFLOW_TRACKING_URI") or (embedded and str(recorded_at).startswith(SQLITE))
+    return tracking_uri(None if outdated else recorded_at, storage)
+
+
 def embedded_uri(storage: Location) -> str:
     # SQLAlchemy reads % and ? in the path as URL syntax.
     return SQLITE + (storage / "mlflow" / "mlflow.db").path.replace("%", quote("%")).replace("?", quote("?"))

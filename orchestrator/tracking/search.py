@@ -1,8 +1,7 @@
 """A search in MLflow: one run, with a child for each trial."""
 
-import uuid
-
 from orchestrator.planning import public_settings
+from orchestrator.runs import describe_once
 from orchestrator.study import Study
 from orchestrator.tracking.experiment import Entry, Experiment
 from workloads.search.trial import Trial, load_trials, public_values
@@ -12,12 +11,11 @@ STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "di
 
 
 class SearchRecord:
-    def __init__(self, uri: str, study: Study, folder: Location) -> None:
-        if not (noted := folder / "token.json").exists():
-            noted.write_json(uuid.uuid4().hex)
-        self._experiment, self._folder, self._token = Experiment.open(uri, study.name), folder, noted.read_json()
+    def __init__(self, uri: str, study: Study, objective: str, folder: Location) -> None:
+        self._token = describe_once(folder / "search.json", {"study": study.name})
+        self._experiment, self._folder = Experiment.open(uri, study.name), folder
         self._parent = self._experiment.entry(self._token, f"search-{folder.name[:6]}", tags={"cxr.kind": "search"})
-        self._parent.describe(public_settings(study) | {"tune.objective": study.tune.objective})
+        self._parent.describe(public_settings(study) | {"tune.objective": objective})
         self._parent.set_status("RUNNING")
         self._logged: dict[int, tuple[Entry, Trial]] = {}
         self.id = self._parent.id

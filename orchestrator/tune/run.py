@@ -44,7 +44,9 @@ def run_search(study: Study, tree: Tree) -> Searched:
     uri = tracking_uri(study.tracking.uri, study.storage)
     search = open_search(study, tree, space_of(study, tree))
     with lease(search.folder, "this search"):
-        mlflow = Follower(uri, lambda uri: SearchRecord(uri, study, search.folder), search.folder)
+        mlflow = Follower(
+            uri, lambda uri: SearchRecord(uri, study, str(search.objective), search.folder), search.folder
+        )
         with mlflow.following():
             _run_trials(search, deadline)
             outcome = _conclude(search)

@@ -12,7 +12,7 @@ from orchestrator.train.run import run_job
 from workloads.errors import CxrError, Diverged, Stopped
 from workloads.evaluation.history import best_of
 from workloads.search.objective import Objective
-from workloads.search.trial import FIRST_RUNG, Status, Trial
+from workloads.search.trial import Status, Trial
 from workloads.storage import Location
 
 
@@ -56,13 +56,12 @@ class _Watcher:
         for epoch in epochs[len(self.trial.scores) :]:
             kept = best_of(epochs[: epoch.number])
             auc = {centre: validation.auc for centre, validation in kept.validation.items()}
-            at_first_rung = not self.trial.first_auc and 100 * epoch.number / self.trial.epochs >= FIRST_RUNG
             self.trial = replace(
                 self.trial,
                 scores=[*self.trial.scores, self._objective(self._stage.logits(kept.number)) or 0.0],
                 kept_epoch=kept.number,
                 auc=auc,
-                first_auc=auc if at_first_rung else self.trial.first_auc,
+                first_auc=auc if epoch.number == self.trial.first_rung else self.trial.first_auc,
                 training_seconds=self.trial.training_seconds + epoch.seconds + epoch.validation_seconds,
             )
             self.trial.save(self._search)

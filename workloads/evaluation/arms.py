@@ -1,13 +1,14 @@
 """What a comparison is made of, and the test images that all its runs may be judged on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from workloads.cohort.case import Case
 from workloads.errors import InputError
 from workloads.evaluation.history import History
+from workloads.evaluation.leaks import leaked_patients
 from workloads.evaluation.metrics import with_abnormal
 from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.sample import Sample
@@ -23,6 +24,7 @@ class Run:
     operating_points: OperatingPoints
     histories: Sequence[History] = ()
     seen: frozenset[str] = frozenset()  # further image ids and pseudonyms that the model learnt from
+    settings: Mapping[str, str] = field(default_factory=dict)  # by dotted key
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,12 +83,10 @@ def _narrowed(run: Run, image_ids: set[str], findings: tuple[str, ...]) -> Sampl
 def _refuse_leaks(arms: Sequence[Arm]) -> None:
     named = [(arm.name, run) for arm in arms for run in arm.runs]
     for learner, learnt in named:
-        seen = {case.patient for case in learnt.cases if _shaped(learnt, case)}
-        images = {case.image_id for case in learnt.cases if case.patient in seen} | learnt.seen
+        patients = {case.patient for case in learnt.cases if _shaped(learnt, case)}
+        seen = patients | {case.image_id for case in learnt.cases if case.patient in patients} | learnt.seen
         for judge, judged in named:
-            # Pseudonyms differ between storages, but any image that both hold links a patient.
-            linked = seen | learnt.seen | {case.patient for case in judged.cases if case.image_id in images}
-            if leaked := linked & {case.patient for case in judged.cases if case.split == "test"}:
+            if leaked := leaked_patients(seen, judged.cases):
                 raise InputError(
                     f"{learner!r} trained or validated on {len(leaked)} of the test patients of {judge!r}, "
                     "so the comparison would be unfair. Give both studies the same split and run them again."

@@ -14,6 +14,14 @@ from workloads.evaluation.scores import Scores
 from workloads.evaluation.settings import ABNORMAL
 
 
+def require_shared_finding(known: Sequence[str], labelled: Sequence[str]) -> None:
+    if not set(known) & set(labelled):
+        raise InputError(
+            f"The model knows {', '.join(known)}, but the cohort is labelled for {', '.join(labelled)}. "
+            "Use the model's names under `findings`."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Sample:
     """Its rows are sorted by image id, so no result depends on the order of cases or on pseudonyms."""
@@ -29,11 +37,7 @@ class Sample:
     @staticmethod
     def of(findings: Sequence[str], cases: Sequence[Case], scores: Scores, points: OperatingPoints) -> "Sample":
         """`findings` names the cases' labels. They are matched by name to those that the model knows."""
-        if not set(findings) & set(points.findings):
-            raise InputError(
-                f"The model knows {', '.join(points.findings)}, but the cohort is labelled for "
-                f"{', '.join(findings)}. Use the model's names under `findings`."
-            )
+        require_shared_finding(points.findings, findings)
         cases = tuple(sorted(cases, key=lambda case: case.image_id))
         row = {image_id: i for i, image_id in enumerate(scores.image_ids.tolist())}
         if missing := sum(case.image_id not in row for case in cases):

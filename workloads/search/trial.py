@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from math import ceil
 from typing import Literal
 
 from workloads.storage import Location
@@ -31,11 +32,13 @@ class Trial:
         return self.scores[-1] if self.scores and self.status not in ("diverged", "failed") else None
 
     @property
+    def first_rung(self) -> int:
+        """The epoch after which it is first judged."""
+        return max(ceil(FIRST_RUNG * self.epochs / 100), 1)
+
+    @property
     def first_score(self) -> float | None:
-        """At the first rung."""
-        return next(
-            (score for epoch, score in enumerate(self.scores, 1) if 100 * epoch >= FIRST_RUNG * self.epochs), None
-        )
+        return self.scores[self.first_rung - 1] if len(self.scores) >= self.first_rung else None
 
     def save(self, search: Location) -> None:
         (search / "trials" / f"{self.number:04}.json").write_json(asdict(self))

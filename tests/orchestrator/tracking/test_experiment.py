@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from orchestrator.tracking.address import embedded_uri, tracking_uri, without_password
+from orchestrator.tracking.address import embedded_uri, tracking_uri, uri_beside, without_password
 from orchestrator.tracking.experiment import Experiment, safe_key
 from workloads.errors import InputError
 from workloads.storage import Location
@@ -50,6 +50,15 @@ def test_a_deleted_experiment_is_named_with_its_mend(uri):
 def test_remote_storage_needs_a_tracking_address():
     with pytest.raises(InputError, match=r"Set tracking\.uri"):
         tracking_uri(None, Location("s3://bucket/runs"))
+
+
+def test_more_about_a_run_goes_to_its_moved_database_or_to_the_address_with_the_password(tmp_path, monkeypatch):
+    storage = Location.of(tmp_path)
+    (storage / "mlflow/mlflow.db").write_bytes(b"")
+    assert uri_beside("sqlite:////before/mlflow/mlflow.db", storage) == embedded_uri(storage)
+    assert uri_beside("postgresql://cxr@db/mlflow", storage) == "postgresql://cxr@db/mlflow"
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://cxr:secret@db/mlflow")
+    assert uri_beside("postgresql://cxr@db/mlflow", storage) == "postgresql://cxr:secret@db/mlflow"
 
 
 def test_a_password_is_never_shown():
