@@ -1,4 +1,4 @@
-"""Compare finished runs, or first make them by varying a study's settings over seeds."""
+"""Compare finished runs, or first make them from studies and varied settings, over seeds."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from math import prod
-from typing import Any
+from pathlib import PurePath
 
 from orchestrator.pipeline import run_study
 from orchestrator.runs import Run
@@ -18,7 +18,7 @@ from orchestrator.tracking.follow import Follower
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.evaluation import arms
-from workloads.evaluation.comparison import compare
+from workloads.evaluation.comparison import Comparison, compare
 from workloads.evaluation.scores import Scores
 from workloads.evaluation.settings import EvaluationSettings
 from workloads.fingerprint import fingerprint
@@ -33,16 +33,16 @@ MOST_RUNS = 200
 
 @dataclass(frozen=True)
 class Compared:
-    summary: dict[str, Any]
+    comparison: Comparison
     page: Location
     run_id: str
     tracking_uri: str
     storage: Location
 
 
-def compare_settings(file: str, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
-    """One arm for each combination of the varied values. The first is the reference."""
-    studies = plan_arms(file, overrides, varied, seeds)
+def compare_settings(files: Sequence[str], overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
+    """One arm for each study and each combination of the varied values. The first is the reference."""
+    studies = plan_arms(files, overrides, varied, seeds)
     runs: dict[str, list[Run]] = {name: [] for name in studies}
     for turn in range(seeds):
         for name, each in studies.items():
@@ -54,7 +54,9 @@ def compare_settings(file: str, overrides: Sequence[str], varied: Sequence[str],
     return compare_runs(runs, first.evaluation, tracking_uri(first.tracking.uri, first.storage))
 
 
-def plan_arms(file: str, overrides: Sequence[str], varied: Sequence[str], seeds: int) -> dict[str, list[Study]]:
+def plan_arms(
+    files: Sequence[str], overrides: Sequence[str], varied: Sequence[str], seeds: int
+) -> dict[str, list[Study]]:
     """Every study is checked before the first one trains."""
     choices = []
     for each in varied:
@@ -66,15 +68,17 @@ def plan_arms(file: str, overrides: Sequence[str], varied: Sequence[str], seeds:
                 "train.curriculum=false,true. For seeds, use --seeds."
             )
         choices.append([f"{key}={value}" for value in values])
-    if (count := seeds * prod(map(len, choices))) > MOST_RUNS:
+    if (count := seeds * len(files) * prod(map(len, choices))) > MOST_RUNS:
         raise InputError(f"That is {count} runs, and the limit is {MOST_RUNS}. Vary less, or search with `cxr tune`.")
-    base = load_study(file, overrides).seed
-    return {
-        " ".join(_public(change) for change in changes): [
-            load_study(file, [*overrides, *changes, f"seed={base + turn}"]) for turn in range(seeds)
-        ]
-        for changes in product(*choices)
-    }
+    stems = _numbered([PurePath(file).stem for file in files]) if len(files) > 1 else [""]
+    studies = {}
+    for (stem, file), changes in product(zip(stems, files, strict=True), product(*choices)):
+        base = load_study(file, overrides).seed
+        name = " ".join([stem, *map(_public, changes)]).strip()
+        studies[name] = [load_study(file, [*overrides, *changes, f"seed={base + turn}"]) for turn in range(seeds)]
+    if len({each[0].split.seed for each in studies.values()}) > 1:
+        raise InputError("split.seed differs, so one arm would train on another's test patients. Give all the same.")
+    return studies
 
 
 def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings, uri: str | None = None) -> Compared:
@@ -97,16 +101,17 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     (page.parent / "comparison.json").write_json(comparison.summary())
     uri = uri or uri_beside(first.recorded_at(), first.storage)
     mlflow = Follower(uri, lambda uri: ComparisonRecord(uri, first.study, page.parent, comparison), page.parent)
-    return Compared(comparison.summary(), page, mlflow.finish(), uri, first.storage)
+    return Compared(comparison, page, mlflow.finish(), uri, first.storage)
 
 
 def name_arms(groups: Sequence[Sequence[Run]]) -> dict[str, Sequence[Run]]:
-    """Each group by its first run's title, numbered where titles repeat."""
-    titles = [group[0].title for group in groups]
-    return {
-        title if titles.count(title) == 1 else f"{title} ({number})": group
-        for number, (title, group) in enumerate(zip(titles, groups, strict=True), 1)
-    }
+    """Each group by its first run's title."""
+    return dict(zip(_numbered([group[0].title for group in groups]), groups, strict=True))
+
+
+def _numbered(names: Sequence[str]) -> list[str]:
+    """With a number after each that repeats."""
+    return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
 
 
 def _load(run: Run, cohort: Cohort) -> arms.Run:
@@ -114,7 +119,9 @@ def _load(run: Run, cohort: Cohort) -> arms.Run:
         raise InputError(f"The run in {run.folder} has not finished. Resume it with the command that began it.")
     scores, model = Scores.load(run.storage / run.scores), SavedModel.open(run.model)
     points, seen = model.operating_points, frozenset(model.seen())
-    return arms.Run(cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories(), seen=seen)
+    return arms.Run(
+        cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories(), seen, run.settings
+    )
 
 
 def _public(change: str) -> str:

@@ -1,6 +1,6 @@
 """`cxr compare` and `cxr evaluate`."""
 
-from pathlib import Path
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -17,31 +17,34 @@ def compare(
     given: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN RUN... | STUDY [KEY=VALUE]...",
-            help="Runs by folder or MLflow id, the reference first; join an arm's seeds with commas. Or a study.",
+            metavar="RUN RUN... | STUDY... [KEY=VALUE]...",
+            help="Runs by folder or MLflow id, the reference first; join an arm's seeds with commas. Or studies.",
         ),
     ],
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="A setting of the study and its values, the reference first."),
     ] = None,
-    seeds: Annotated[int, typer.Option(min=1, max=50, help="Runs for each value.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, max=50, help="Runs for each study or value.")] = 3,
     storage: Annotated[str | None, typer.Option(help="Where to look for runs that are given by id.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test whether runs differ at each centre: finished ones, or a study's with settings varied."""
-    if not vary and (len(given) < 2 or Path(given[0]).is_file()):
-        raise InputError("Give two or more runs, or a study and a setting such as --vary train.curriculum=false,true.")
+    """Test whether runs differ at each centre: finished ones, several studies', or one's with settings varied."""
+    studies = list(takewhile(_is_study, given)) or (given[:1] if vary else [])
+    if not vary and len(studies or given) < 2:
+        raise InputError(
+            "Give two or more runs or studies, or a study and a setting such as --vary train.curriculum=false,true."
+        )
 
-    from orchestrator.cli.run_view import how_to_open, show_ending
+    from orchestrator.cli.run_view import how_to_open, show_comparison
     from orchestrator.compare import compare_runs, compare_settings, name_arms
     from orchestrator.references import find_run
     from orchestrator.tracking.address import without_password
     from workloads.evaluation.settings import EvaluationSettings
 
     with stdout_to_stderr():
-        if vary:
-            done = compare_settings(given[0], given[1:], vary, seeds)
+        if studies:
+            done = compare_settings(studies, given[len(studies) :], vary or (), seeds)
         else:
             place = Location.of(storage) if storage else None
             groups = [[each] if Location.of(each).exists() else each.split(",") for each in given]
@@ -50,7 +53,11 @@ def compare(
             )
     result = {"run_id": done.run_id, "tracking_uri": without_password(done.tracking_uri), "report": done.page}
     places = {"report": done.page, "MLflow": how_to_open(done.tracking_uri, done.storage)}
-    emit(result | done.summary, as_json, lambda: show_ending(done.summary["verdict"], places))
+    emit(result | done.comparison.summary(), as_json, lambda: show_comparison(done.comparison, places))
+
+
+def _is_study(argument: str) -> bool:
+    return argument.endswith((".yaml", ".yml")) and "=" not in argument
 
 
 @app.command()

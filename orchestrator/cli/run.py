@@ -1,12 +1,17 @@
 """`cxr demo`, `cxr run` and `cxr ui`."""
 
+import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.cli.options import AsJson, Overrides, StudyFile, stdout_to_stderr
 
+if TYPE_CHECKING:
+    from orchestrator.study import Study
+
+log = logging.getLogger(__name__)
 app = typer.Typer()
 
 
@@ -35,6 +40,8 @@ def run(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) 
     from orchestrator.study import load_study
 
     settings = load_study(study, overrides)  # before the slow imports, so that a typo is answered at once
+    if advice := weight_advice(settings):
+        log.warning(advice)
 
     from orchestrator.cli.run_view import emit_run
     from orchestrator.pipeline import run_study
@@ -56,3 +63,13 @@ def ui(
     from orchestrator.tracking.server import find_database, serve
 
     serve(find_database(place, overrides), port)
+
+
+def weight_advice(study: "Study") -> str | None:
+    """One finding that outweighs the rest is usually meant to raise its sensitivity. Say so before hours are spent."""
+    from workloads.evaluation.settings import WEIGHT_ADVICE
+
+    raised = [finding for finding in study.findings if study.loss.weights_of(finding)[1] > study.loss.positive_weight]
+    if len(raised) != 1 or study.evaluation.rule(raised[0]).has_target:
+        return None
+    return WEIGHT_ADVICE.format(finding=raised[0])

@@ -1,7 +1,8 @@
-"""A finished run, for a program or for a person at a terminal."""
+"""A finished run or comparison, for a program or for a person at a terminal."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 
 from rich import box
 from rich.table import Column, Table
@@ -10,6 +11,9 @@ from orchestrator.cli.options import emit
 from orchestrator.console import stdout
 from orchestrator.pipeline import Finished
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, without_password
+from workloads.evaluation.centres import COMPARED, RATES
+from workloads.evaluation.comparison import Comparison
+from workloads.evaluation.contrast import Contrast
 from workloads.evaluation.metrics import Metrics
 from workloads.report.card import FEW_NOTE, positives, with_bounds
 from workloads.storage import Location
@@ -40,21 +44,49 @@ def show_ending(verdict: Sequence[str], places: Mapping[str, object]) -> None:
         stdout.print(f"{name:<12}{place}", soft_wrap=True)
 
 
+def show_comparison(comparison: Comparison, places: Mapping[str, object]) -> None:
+    for (arm, centre), contrasts in groupby(comparison.contrasts, lambda each: (each.arm, each.centre)):
+        stdout.print(
+            "", f"{arm} less {comparison.arms[0].name}, with 95% intervals", _differences(centre, contrasts), sep="\n"
+        )
+    show_ending(comparison.lines(), places)
+
+
 def _show(finished: Finished) -> None:
     run = finished.run
     for centre, metrics in finished.results.centres.items():
-        stdout.print("", _table(centre, metrics))
+        stdout.print("", _results(centre, metrics))
     places = {"report": run.report, "model": run.model, "predictions": run.predictions}
     show_ending(finished.results.verdict, places | {"MLflow": how_to_open(finished.tracking_uri, run.storage)})
 
 
-def _table(centre: str, metrics: Metrics) -> Table:
-    headings = Column(centre, overflow="fold"), "positives", "AUC (95%)", "sensitivity", "specificity"
-    table = Table(
-        *headings, box=box.SIMPLE_HEAD, show_edge=False, caption_justify="left", pad_edge=False, collapse_padding=True
+def _table(centre: str, *headings: str) -> Table:
+    return Table(
+        *(Column(centre, overflow="fold"), *headings),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        caption_justify="left",
+        pad_edge=False,
+        collapse_padding=True,
     )
+
+
+def _differences(centre: str, contrasts: Iterable[Contrast]) -> Table:
+    rows: dict[str, dict[str, str]] = {}
+    for each in contrasts:
+        if each.metric in COMPARED:
+            gap = each.paired.difference
+            rows.setdefault(each.outcome, {})[each.metric] = f"{gap.value:+.2f} ({gap.low:+.2f},{gap.high:+.2f})"
+    table = _table(centre, "AUC", *RATES)
+    for outcome, cells in rows.items():
+        table.add_row(outcome, *(cells.get(metric, "") for metric in COMPARED))
+    return table
+
+
+def _results(centre: str, metrics: Metrics) -> Table:
+    table = _table(centre, "positives", "AUC (95%)", *RATES)
     for name in (key.removeprefix("positives/") for key in metrics if key.startswith("positives/")):
-        rates = (metrics[f"{rate}/{name}"] for rate in ("sensitivity", "specificity"))
+        rates = (metrics[f"{rate}/{name}"] for rate in RATES)
         counted = positives(metrics, name)
         table.add_row(
             name,

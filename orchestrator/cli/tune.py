@@ -23,11 +23,18 @@ def tune(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False)
 
     with stdout_to_stderr():
         done = run_search(settings, load_tree(study, overrides))
-    result = {"run_id": done.run_id, "tracking_uri": without_password(done.tracking_uri), "best": done.best}
+    result = {
+        "run_id": done.run_id,
+        "tracking_uri": without_password(done.tracking_uri),
+        "best": done.best,
+        "own": done.own,
+    }
     result |= {"report": done.page, "trials": [asdict(trial) | {"score": trial.score} for trial in done.outcome.trials]}
     places = {
         "report": done.page,
         "MLflow": how_to_open(done.tracking_uri, settings.storage),
         "next": f"cxr run {shlex.quote(str(done.best))}",
     }
+    if done.outcome.gain and done.outcome.best.number:
+        places["on test"] = shlex.join(["cxr", "compare", str(done.own), str(done.best), "--seeds", "1"])
     emit(result | done.outcome.summary(), as_json, lambda: show_ending(done.outcome.lines(), places))

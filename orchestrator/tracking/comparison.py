@@ -1,7 +1,9 @@
-"""A comparison in MLflow: its page, its verdict, and each arm's difference in macro AUC at each centre."""
+"""A comparison in MLflow: its page, its verdict, and each difference that is judged."""
 
 from orchestrator.tracking.experiment import Experiment
 from workloads.evaluation.comparison import Comparison
+from workloads.evaluation.evaluate import interval_keys
+from workloads.evaluation.metrics import Metrics
 from workloads.storage import Location
 
 
@@ -13,14 +15,15 @@ class ComparisonRecord:
         self._folder, self._comparison, self.id = folder, comparison, self._entry.id
 
     def update(self, finished: bool) -> None:
-        self._entry.log_once(
-            {
-                f"auc_difference{end}/{each.arm}/{each.centre}": getattr(each.paired.difference, part)
-                for each in self._comparison.contrasts
-                if (each.metric, each.outcome) == ("auc", "macro")
-                for end, part in (("", "value"), ("_low", "low"), ("_high", "high"))
-            }
-        )
+        # An arm goes by its number in a key, where MLflow allows few of the characters of a setting.
+        arms = {arm.name: f"arm_{number}" for number, arm in enumerate(self._comparison.arms)}
+        self._entry.describe({number: name for name, number in arms.items()})
+        differences: Metrics = {}
+        for each in self._comparison.contrasts:
+            if each.judged:
+                subject = f"{each.outcome}/{each.centre}/{arms[each.arm]}"
+                differences |= interval_keys(f"{each.metric}_difference", subject, each.paired.difference)
+        self._entry.log_once(differences)
         self._entry.log_files(self._folder, ("comparison.html", "comparison.json"))
         self._entry.note(self._comparison.lines())
         self.set_status("FINISHED")

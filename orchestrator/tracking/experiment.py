@@ -1,5 +1,6 @@
 """A study's experiment, and runs in it that can be found again."""
 
+import json
 import math
 import re
 import textwrap
@@ -16,10 +17,15 @@ from mlflow.exceptions import MlflowException
 
 from orchestrator.lease import lease
 from orchestrator.tracking.address import SQLITE, database_file
+from orchestrator.tracking.moved import artifact_folder, follow_move
 from workloads.errors import InputError
+from workloads.fingerprint import fingerprint
 from workloads.storage import Location
 
 TOKEN = "cxr.token"
+VIEW = "centres"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"  # where MLflow's pages keep a saved view
+LONGEST_KEY = 250
 
 
 @dataclass(frozen=True)
@@ -92,8 +98,9 @@ class Experiment:
         # Processes can share a SQLite database, but crash if they create it together.
         with lease(beside, "MLflow's database") if beside else nullcontext():
             client = MlflowClient(uri)
+            follow_move(uri)
             if (found := client.get_experiment_by_name(name)) is None:
-                artifacts = Path(beside.path, "artifacts").as_uri() if beside else None
+                artifacts = artifact_folder(uri).as_uri() if beside else None
                 try:
                     kind = {"mlflow.experimentKind": "custom_model_development"}
                     return Experiment(client, client.create_experiment(name, artifacts, kind))
@@ -109,12 +116,19 @@ class Experiment:
 
     def entry(self, token: str, name: str, parent: Entry | None = None, tags: Mapping[str, str] = {}) -> Entry:
         """The run that carries `token`, which holds only letters, digits and dashes. It is made if there is none."""
-        if found := self.client.search_runs([self.id], f"tags.`{TOKEN}` = '{token}'", max_results=1):
+        known_by = {TOKEN: token} | ({"mlflow.parentRunId": parent.id} if parent else {})
+        query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in known_by.items())
+        if found := self.client.search_runs([self.id], query, max_results=1):
             return Entry(self.client, found[0])
-        tags = {**tags, TOKEN: token} | ({"mlflow.parentRunId": parent.id} if parent else {})
-        return Entry(self.client, self.client.create_run(self.id, tags=tags, run_name=name))
+        return Entry(self.client, self.client.create_run(self.id, tags={**tags, **known_by}, run_name=name))
+
+    def save_view(self, metrics: Iterable[str]) -> None:
+        """A table of runs with these columns. MLflow's own shows no metric."""
+        columns = [f"metrics.`{safe_key(key)}`" for key in metrics]
+        self.client.set_experiment_tag(self.id, VIEW_TAG, json.dumps({"selectedColumns": columns}))
 
 
 def safe_key(key: str) -> str:
     """The key with each character that MLflow refuses spelt by its code, so different names stay different."""
-    return re.sub(r"[^\w ./-]|(?<![^/])[./]|/$", lambda found: f"_x{ord(found[0]):02x}_", key)
+    safe = re.sub(r"[^\w ./-]|(?<![^/])[./]|/$", lambda found: f"_x{ord(found[0]):02x}_", key)
+    return safe if len(safe) <= LONGEST_KEY else f"{safe[: LONGEST_KEY - 17]}_{fingerprint(key)}"

@@ -15,6 +15,7 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from orchestrator.tracking.address import SQLITE, database_file, without_password
+from orchestrator.tracking.moved import follow_move
 from workloads.errors import CxrError, InputError
 from workloads.learning.model import FILES
 from workloads.storage import Location
@@ -73,6 +74,7 @@ def _asking(uri: str, reference: str) -> Iterator[MlflowClient]:
         raise InputError(f"{database_file(uri)} does not exist. Mend the tracking URI.")
     shown = without_password(uri)
     try:
+        follow_move(uri)
         yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except (MlflowException, SQLAlchemyError, OSError) as error:
         cause = str(error).replace(uri, shown)[:300]

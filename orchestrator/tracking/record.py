@@ -9,6 +9,9 @@ from orchestrator.tracking.model import log_model
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.fingerprint import fingerprint
 
+HEADLINE = ("auc/macro", "hit_rate/all")  # each centre's, on the training run too
+MOST_COLUMNS = 5  # centres in the table of runs
+
 Steps = Iterator[tuple[int, float, dict[str, float]]]
 
 
@@ -18,6 +21,7 @@ class RunRecord:
         self._run, self._logged = run, 0
         self.parent = experiment.entry(run.token, run.title, tags={"cxr.folder": str(run.folder)})
         self.parent.describe(run.settings)
+        experiment.save_view(f"{key}/{centre}" for key in HEADLINE for centre in centres[:MOST_COLUMNS])
         run.mlflow_id_file.write_json({"run_id": self.parent.id, "tracking_uri": without_password(uri)})
         self._children: dict[str, Entry] = {}
         for centre in centres:
@@ -51,15 +55,13 @@ class RunRecord:
         files = [entry.path for entry in self._run.folder.files() if "/." not in f"/{entry.path}"]
         for position, (centre, metrics) in enumerate(results.centres.items()):
             own = f"centres/{position}/"
+            others = tuple(f"{other}: " for other in results.centres if other != centre)
+            self._children[centre].note(line for line in results.verdict if not line.startswith(others))
             self._children[centre].log_once(metrics)
             self._children[centre].log_files(
                 self._run.folder / own[:-1], (f.removeprefix(own) for f in files if f.startswith(own))
             )
-        headline = {
-            f"{key}/{c}": metrics[key]
-            for c, metrics in results.centres.items()
-            for key in ("auc/macro", "hit_rate/all")
-        }
+        headline = {f"{key}/{c}": metrics[key] for c, metrics in results.centres.items() for key in HEADLINE}
         kept = {f"{history.stage}/best_epoch": history.best_epoch for history in self._run.histories()}
         self.parent.log_once(results.study | headline | kept)
         self.parent.log_files(

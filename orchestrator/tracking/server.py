@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,13 +13,15 @@ from mlflow import MlflowClient
 from orchestrator.references import USUAL_STORAGES
 from orchestrator.study import load_study
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, tracking_uri, without_password
+from orchestrator.tracking.experiment import VIEW, VIEW_TAG
+from orchestrator.tracking.moved import artifact_folder, follow_move
 from workloads.errors import InputError
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
-# None of these is needed, and the first two can call outside addresses.
-SWITCHED_OFF = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY", "MLFLOW_SERVER_ENABLE_GRAPHQL_AUTH")
+# Neither is needed, and both can call outside addresses.
+SWITCHED_OFF = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 
 
 def find_database(place: Path | None, overrides: Sequence[str] | None) -> str:
@@ -39,14 +42,23 @@ def find_database(place: Path | None, overrides: Sequence[str] | None) -> str:
 
 
 def serve(uri: str, port: int) -> NoReturn:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:  # the links would lead to whatever answers there
+        raise InputError(
+            f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another with --port."
+        ) from error
+    client = MlflowClient(uri)
+    follow_move(uri)
     log.info("MLflow will answer in a few seconds. Ctrl-C stops it.")
     # MLflow's front page leads to its view for language models, so each study gets a link to its runs.
-    for experiment in MlflowClient(uri).search_experiments(filter_string="name != 'Default'"):
+    for experiment in client.search_experiments(filter_string="name != 'Default'"):
         page = f"#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
-        print(f"{experiment.name}: http://127.0.0.1:{port}/{page}", flush=True)
+        view = f"&viewStateShareKey={VIEW}" if VIEW_TAG in experiment.tags else ""
+        print(f"{experiment.name}: http://127.0.0.1:{port}/{page}{view}", flush=True)
     command = [
         *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri),
-        *("--no-serve-artifacts", "--default-artifact-root", (database_file(uri).parent / "artifacts").as_uri()),
+        *("--no-serve-artifacts", "--default-artifact-root", artifact_folder(uri).as_uri()),
         *("--host", "127.0.0.1", "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"),
     ]
     os.execve(sys.executable, command, os.environ | dict.fromkeys(SWITCHED_OFF, "false"))

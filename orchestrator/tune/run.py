@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Searched:
     outcome: Outcome
-    best: Location  # a study file
+    own: Location  # this and the next are study files
+    best: Location
     page: Location
     run_id: str
     tracking_uri: str
@@ -50,11 +51,12 @@ def run_search(study: Study, tree: Tree) -> Searched:
         with mlflow.following():
             _run_trials(search, deadline)
             outcome = _conclude(search)
-            best = _write_best(search, outcome.best)
+            own = _write_study(search, outcome.trials[0], "own", "the study's own settings")
+            best = _write_study(search, outcome.best, "best", f"the best by {search.objective}")
             page = search.folder / "search.html"
             page.write_bytes(render_search(study.name, outcome, search.cohort))
             (search.folder / "outcome.json").write_json(outcome.summary())
-        return Searched(outcome, best, page, mlflow.finish(), uri)
+        return Searched(outcome, own, best, page, mlflow.finish(), uri)
 
 
 def _run_trials(search: Search, deadline: float) -> None:
@@ -105,10 +107,10 @@ def _conclude(search: Search) -> Outcome:
     return Outcome(str(search.objective), search.space.dimensions, trials, gain)
 
 
-def _write_best(search: Search, best: Trial) -> Location:
+def _write_study(search: Search, trial: Trial, name: str, about: str) -> Location:
     """Private, since it names the hospitals' folders."""
-    file = search.study.storage / "private" / "searches" / search.folder.name / "best.yaml"
-    settings = search.study_with(best.values).model_dump(mode="json", exclude={"tune"}, exclude_unset=True)
-    heading = f"# Trial {best.number}, the best by {search.objective}. `cxr run` on this file reuses its training.\n"
+    file = search.study.storage / "private" / "searches" / search.folder.name / f"{name}.yaml"
+    settings = search.to_run(trial.values).model_dump(mode="json", exclude={"tune"}, exclude_unset=True)
+    heading = f"# Trial {trial.number}, {about}. `cxr run` on this file reuses its training.\n"
     file.write_bytes((heading + yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)).encode())
     return file

@@ -13,6 +13,7 @@ from orchestrator.study_file import Tree, with_value
 from orchestrator.train.job import Job
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
+from workloads.evaluation.settings import ThresholdRule
 from workloads.fingerprint import fingerprint
 from workloads.search.objective import Objective
 from workloads.search.settings import Dimension, Range
@@ -39,6 +40,14 @@ class Search:
 
     def study_with(self, values: Mapping[str, Value]) -> Study:
         return vary(self.tree, values)
+
+    def to_run(self, values: Mapping[str, Value]) -> Study:
+        """With a threshold where the objective was measured. Youden's would lie elsewhere, and lose the gain."""
+        study, finding = self.study_with(values), self.study.tune.finding
+        if finding is None or study.evaluation.rule(finding).has_target:
+            return study
+        rules = study.evaluation.thresholds | {finding: ThresholdRule(specificity=study.tune.specificity)}
+        return study.model_copy(update={"evaluation": study.evaluation.model_copy(update={"thresholds": rules})})
 
     def job(self, values: Mapping[str, Value]) -> Job:
         """The stages alone. Nothing is scored, so no trial reads a test image."""

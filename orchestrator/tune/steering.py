@@ -47,11 +47,12 @@ class Proposer(Searcher):
         return {"assignment": Assignment(trial, search.job(trial.values), self._workers, search.folder)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        trial = load_trials(self._search.folder)[self._numbers[trial_id]]
-        if trial.status == "running":
-            trial = replace(trial, status="failed", reason="Its process died.")
-            trial.save(self._search.folder)
-        export_trials(self._search.study.name, load_trials(self._search.folder))
+        trials, number = load_trials(self._search.folder), self._numbers[trial_id]
+        if trials[number].status == "running":
+            trials[number] = replace(trials[number], status="failed", reason="Its process died.")
+            trials[number].save(self._search.folder)
+        export_trials(self._search.study.name, trials)
+        trial = trials[number]
         outcome = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
         log.info("Trial %d %s: %s", trial.number, trial.status, outcome)
 

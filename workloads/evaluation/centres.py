@@ -13,7 +13,8 @@ from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import by_attribute, by_size
 
 MACRO = "macro"
-COMPARED = ("auc", "sensitivity", "specificity")  # the others move with prevalence
+RATES = ("sensitivity", "specificity")
+COMPARED = ("auc", *RATES)  # the others move with prevalence
 ALL_PAIRS_UP_TO = 5  # centres; with more, each is set against the largest
 
 

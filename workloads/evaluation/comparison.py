@@ -5,34 +5,19 @@ from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from workloads.evaluation.arms import Arm, common_samples
-from workloads.evaluation.centres import MACRO
+from workloads.evaluation.centres import RATES
+from workloads.evaluation.contrast import Contrast, contrast_verdict
 from workloads.evaluation.effort import effort
 from workloads.evaluation.history import History
-from workloads.evaluation.intervals import ALPHA, holm
-from workloads.evaluation.paired import Paired, measure, pair_up, paired_t_test
+from workloads.evaluation.intervals import holm
+from workloads.evaluation.paired import measure, pair_up, paired_t_test
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
-from workloads.evaluation.settings import EvaluationSettings
-from workloads.evaluation.verdict import counted, listed, measure_name, unjudged, with_interval
-
-# Sensitivity is traded for specificity by a threshold, so neither alone makes an arm better.
-JUDGED = ("auc", "hit_rate")
-
-
-@dataclass(frozen=True)
-class Contrast:
-    arm: str
-    centre: str
-    metric: str
-    outcome: str
-    paired: Paired
-    p_t_test: float | None = None  # the paper's paired t-test, given beside each outcome's AUC
-    p_holm: float | None = None  # `paired.p`, corrected for all arms, centres and JUDGED measures
-
-    @property
-    def is_real(self) -> bool:
-        return self.p_holm is not None and self.p_holm < ALPHA
+from workloads.evaluation.settings import WEIGHT_ADVICE, EvaluationSettings
+from workloads.evaluation.verdict import counted, listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,14 +37,28 @@ class Comparison:
     def sample(self) -> Sample:
         return self.samples[self.arms[0].name][0]
 
+    @property
+    def changes(self) -> dict[str, list[str | None]]:
+        """The settings in which the arms differ, with each arm's value."""
+        settings = [arm.runs[0].settings for arm in self.arms]
+        values = {key: [each.get(key) for each in settings] for key in sorted(set().union(*settings))}
+        return {key: by_arm for key, by_arm in values.items() if len(set(by_arm)) > 1}
+
     def verdicts(self) -> dict[tuple[str, str], list[str]]:
         """Plain sentences, by arm and centre."""
         grouped = groupby(self.contrasts, lambda contrast: (contrast.arm, contrast.centre))
-        return {key: _verdict(list(contrasts)) for key, contrasts in grouped}
+        return {key: contrast_verdict(list(contrasts)) for key, contrasts in grouped}
 
     def notes(self) -> list[str]:
         """What the verdicts allow for, and what was left out."""
         notes = []
+        aimed = {each.outcome for each in self.contrasts if each.judged and each.metric in RATES}
+        weighted = [name for name in self.sample.findings if f"loss.positive_weights.{name}" in self.changes]
+        if weighted and not aimed:
+            notes.append(WEIGHT_ADVICE.format(finding=weighted[0] if len(weighted) == 1 else "FINDING"))
+        first = self.samples[self.arms[0].name]
+        if moved := [name for name, runs in self.samples.items() if _only_thresholds_differ(first, runs)]:
+            notes.append(f"For {listed(moved)}, only thresholds differ: the models, AUCs and maps are the reference's.")
         if self.seeded:
             seeds = listed(f"{len(arm.runs)} of {arm.name}" for arm in self.arms if len(arm.runs) > 1)
             notes.append(f"Verdicts allow for the choice of test patients and of seeds (runs: {seeds}).")
@@ -97,6 +96,7 @@ class Comparison:
             "reference": self.arms[0].name,
             "images": len(self.sample.cases),
             "findings": list(self.sample.findings),
+            "settings": self.changes,
             "arms": {arm.name: [_effort_summary(run.histories) for run in arm.runs] for arm in self.arms},
             "contrasts": [_flat(contrast) for contrast in self.contrasts],
             "verdict": self.lines(),
@@ -107,15 +107,20 @@ def compare(arms: Sequence[Arm], settings: EvaluationSettings) -> Comparison:
     """Each further arm against the first. Raises InputError where a run has seen a test patient."""
     samples, disputed = common_samples(arms)
     centres = sorted({case.centre for case in samples[arms[0].name][0].cases})
-    found = [one for centre in centres for one in _contrasts(samples, centre, settings.resamples)]
+    points = [run.operating_points.by_outcome for arm in arms for run in arm.runs]
+    aimed = {outcome for each in points for outcome, point in each.items() if point.has_target}
+    found = [one for centre in centres for one in _contrasts(samples, centre, aimed, settings.resamples)]
     found.sort(key=lambda contrast: list(samples).index(contrast.arm))
-    judged = {i: c.paired.p for i, c in enumerate(found) if c.metric in JUDGED and c.paired.p is not None}
+    judged = {i: c.paired.p for i, c in enumerate(found) if c.judged and c.paired.p is not None}
     for i, p_holm in zip(judged, holm(list(judged.values())), strict=True):
         found[i] = replace(found[i], p_holm=p_holm)
     return Comparison(arms, samples, tuple(found), settings.resamples, disputed)
 
 
-def _contrasts(samples: dict[str, list[Sample]], centre: str, resample_count: int) -> Iterator[Contrast]:
+def _contrasts(
+    samples: dict[str, list[Sample]], centre: str, aimed: set[str], resample_count: int
+) -> Iterator[Contrast]:
+    """`aimed` holds the outcomes whose threshold has a target in some run."""
     (_, reference), *others = ((arm, [run.at(centre) for run in runs]) for arm, runs in samples.items())
     resamples = Resamples.draw(reference[0].cases, resample_count)
     before, outcomes = measure(reference, resamples), reference[0].outcomes
@@ -123,26 +128,22 @@ def _contrasts(samples: dict[str, list[Sample]], centre: str, resample_count: in
         t_tests = {
             ("auc", name): paired_t_test(reference, runs, i, resamples.patients) for i, name in enumerate(outcomes)
         }
-        for key, paired in pair_up(before, measure(runs, resamples), reference[0].findings).items():
-            yield Contrast(arm, centre, *key, paired, t_tests.get(key))
+        same_models = _only_thresholds_differ(reference, runs)
+        pairs = pair_up(before, measure(runs, resamples), reference[0].findings, same_models)
+        for (metric, outcome), paired in pairs.items():
+            traded = metric in RATES and outcome in aimed
+            if traded or not same_models:
+                judged = traded or metric not in RATES
+                yield Contrast(arm, centre, metric, outcome, paired, judged, t_tests.get((metric, outcome)))
 
 
-def _verdict(contrasts: Sequence[Contrast]) -> list[str]:
-    sentences = [
-        f"Macro AUC {c.paired.candidate.value:.3f} against {c.paired.reference.value:.3f}, "
-        f"a difference of {with_interval(c.paired.difference, '+.3f')}."
-        for c in contrasts
-        if c.outcome == MACRO
-    ]
-    if all(contrast.p_holm is None for contrast in contrasts):
-        return [*sentences, "Too few test patients to judge."]
-    if not (real := [contrast for contrast in contrasts if contrast.is_real]):
-        sentences.append("No difference is larger than chance explains.")
-    for word, sign in (("Better", 1), ("Worse", -1)):
-        gaps = {measure_name(c.metric, c.outcome): sign * c.paired.difference.value for c in real}
-        if said := [f"{name} by {gap:.3f}" for name, gap in gaps.items() if gap > 0]:
-            sentences.append(f"{word}: {listed(said)}.")
-    return sentences + unjudged([contrast.p_holm for contrast in contrasts if contrast.metric in JUDGED])
+def _only_thresholds_differ(reference: Sequence[Sample], arm: Sequence[Sample]) -> bool:
+    pairs = list(zip(reference, arm, strict=False))
+    return (
+        len(reference) == len(arm)
+        and all(np.array_equal(a.probabilities, b.probabilities) for a, b in pairs)
+        and any((a.thresholds != b.thresholds).any() for a, b in pairs)
+    )
 
 
 def _flat(contrast: Contrast) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workloads.cohort.case import Case
 from workloads.evaluation.centres import MACRO, CentreResult, Difference, centre_result, differences
-from workloads.evaluation.intervals import Estimate
+from workloads.evaluation.intervals import Interval
 from workloads.evaluation.metrics import Metrics
 from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.sample import Sample
@@ -46,9 +46,9 @@ class Evaluation:
         return {f"{kind}/{name}": value for kind, values in by_kind.items() for name, value in values.items()}
 
     def lines(self) -> list[str]:
-        """The verdict in plain sentences."""
+        """The verdict in plain sentences. The gaps come first, since MLflow folds all but a few lines away."""
         said = [f"{name}: {' '.join(centre_verdict(centre))}" for name, centre in self.centres.items()]
-        return said + difference_verdict(self.centres, self.differences)
+        return difference_verdict(self.centres, self.differences) + said
 
 
 def evaluate(
@@ -67,21 +67,21 @@ def evaluate(
     )
 
 
-def _keys(metric: str, subject: str, estimate: Estimate | None) -> Metrics:
+def interval_keys(metric: str, subject: str, estimate: Interval | None) -> Metrics:
     values = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
     return {f"{metric}{end}/{subject}": v for end, v in zip(("", "_low", "_high"), values, strict=True)}
 
 
 def _outcome_metrics(centre: CentreResult) -> Metrics:
     metrics: Metrics = {"images": centre.images, "patients": centre.patients}
-    metrics |= _keys("auc", MACRO, centre.macro) | {f"findings/{MACRO}": len(centre.aucs)}
+    metrics |= interval_keys("auc", MACRO, centre.macro) | {f"findings/{MACRO}": len(centre.aucs)}
     for outcome, row in centre.outcomes.items():
         for metric, estimate in row.estimates.items():
-            metrics |= _keys(metric, outcome, estimate)
+            metrics |= interval_keys(metric, outcome, estimate)
         for count in ("positives", "negatives", "unknown", "true_positives", "false_positives"):
             metrics[f"{count}/{outcome}"] = getattr(row, count)
         calibration = centre.calibration[outcome]
-        metrics |= _keys("brier", outcome, calibration.brier if calibration else None)
+        metrics |= interval_keys("brier", outcome, calibration.brier if calibration else None)
         metrics[f"calibration_error/{outcome}"] = calibration.error if calibration else None
     return metrics
 
@@ -89,7 +89,7 @@ def _outcome_metrics(centre: CentreResult) -> Metrics:
 def _map_metrics(centre: CentreResult) -> Metrics:
     metrics: Metrics = {}
     for finding, row in centre.localisation.items():
-        metrics |= _keys("hit_rate", finding, row.hit_rate) | _keys("iou", finding, row.iou)
+        metrics |= interval_keys("hit_rate", finding, row.hit_rate) | interval_keys("iou", finding, row.iou)
         for name in ("pairs", "hit_rate_chance", "hit_rate_shuffled", "iou_chance"):
             metrics[f"{name}/{finding}"] = getattr(row, name)
     return metrics
@@ -102,5 +102,5 @@ def _size_metrics(centre: CentreResult, findings: Sequence[str]) -> Metrics:
             row, subject = centre.sizes.get(finding, {}).get(size), f"{finding}/{size.replace(' ', '_')}"
             metrics[f"size_positives/{subject}"] = row.positives if row else 0
             for metric in ("auc", "sensitivity"):
-                metrics |= _keys(f"size_{metric}", subject, row.estimates[metric] if row else None)
+                metrics |= interval_keys(f"size_{metric}", subject, row.estimates[metric] if row else None)
     return metrics

@@ -57,12 +57,18 @@ def measure(samples: Sequence[Sample], resamples: Resamples) -> dict[Key, Measur
     return measures
 
 
-def pair_up(reference: dict[Key, Measure], arm: dict[Key, Measure], findings: Sequence[str]) -> dict[Key, Paired]:
+def pair_up(
+    reference: dict[Key, Measure], arm: dict[Key, Measure], findings: Sequence[str], same_models: bool = False
+) -> dict[Key, Paired]:
+    """With `same_models`, each of the arm's runs is the reference's at other thresholds."""
     covered = [key for name in findings if (key := ("auc", name)) in reference]
     # With a handful of positives a finding's variance is understated, and would make the mean look certain.
     covered = [key for key in covered if not reference[key].mean.few] or covered
     parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference}
-    return {name: _paired([reference[key] for key in keys], [arm[key] for key in keys]) for name, keys in parts.items()}
+    return {
+        name: _paired([reference[key] for key in keys], [arm[key] for key in keys], same_models)
+        for name, keys in parts.items()
+    }
 
 
 def paired_t_test(
@@ -84,7 +90,7 @@ def _mean_influence(samples: Sequence[Sample], outcome: int, patients: np.ndarra
     return np.mean(pulls, axis=0)
 
 
-def _paired(reference: Sequence[Measure], arm: Sequence[Measure]) -> Paired:
+def _paired(reference: Sequence[Measure], arm: Sequence[Measure], same_models: bool) -> Paired:
     """Of the mean of some measures: one, or the findings of a macro AUC."""
     before, after = _pooled(reference), _pooled(arm)
     unpaired = subtract(after.mean, before.mean)
@@ -104,7 +110,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure]) -> Paired:
         # Resampling has seen too little of how the arms vary together, so the pairing is not relied on.
         wide = _plain(unpaired, patients)
         return Paired(means[0], means[1], wide, wide, None if wide.few else unpaired.p_value(), p_delong)
-    seeds = [_between_seeds(before), _between_seeds(after)] if min(len(before.runs), len(after.runs)) > 1 else []
+    seeds = _between_seeds(before, after, same_models)
     return Paired(
         reference=means[0],
         candidate=means[1],
@@ -121,8 +127,13 @@ def _pooled(parts: Sequence[Measure]) -> Measure:
     return Measure(runs, np.mean(pulls, axis=0) if pulls else None)
 
 
-def _between_seeds(side: Measure) -> Spread:
-    return float(np.var([run.value for run in side.runs], ddof=1)) / len(side.runs), len(side.runs) - 1
+def _between_seeds(before: Measure, after: Measure, same_models: bool) -> list[Spread]:
+    """What the choice of seeds adds to a difference. Between a model and itself, a seed's luck cancels."""
+    first, second = (np.array([run.value for run in side.runs]) for side in (before, after))
+    if min(len(first), len(second)) < 2:
+        return []
+    sides = [second - first] if same_models else [first, second]
+    return [(float(values.var(ddof=1)) / len(values), len(values) - 1) for values in sides]
 
 
 def _sum(parts: Sequence[Spread]) -> Spread:

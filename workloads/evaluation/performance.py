@@ -10,7 +10,7 @@ from workloads.evaluation.sample import Sample
 
 TRUE_NEGATIVE, FALSE_POSITIVE, FALSE_NEGATIVE, TRUE_POSITIVE = range(4)
 # For each rate, the cells of the confusion matrix that count as right, and as wrong.
-RATES = {
+CELLS = {
     "accuracy": ([TRUE_POSITIVE, TRUE_NEGATIVE], [FALSE_POSITIVE, FALSE_NEGATIVE]),
     "sensitivity": ([TRUE_POSITIVE], [FALSE_NEGATIVE]),
     "specificity": ([TRUE_NEGATIVE], [FALSE_POSITIVE]),
@@ -28,7 +28,7 @@ class Performance:
     unknown: int
     true_positives: int
     false_positives: int
-    estimates: dict[str, Estimate | None]  # auc, average_precision and the RATES
+    estimates: dict[str, Estimate | None]  # auc, average_precision and each rate in CELLS
 
 
 def performance(sample: Sample, outcome: int, resamples: Resamples, among: np.ndarray | None = None) -> Performance:
@@ -56,7 +56,7 @@ def rates(cells: np.ndarray, resamples: Resamples) -> dict[str, Estimate | None]
             ratio(totals[right].sum(axis=0), totals[right + wrong].sum(axis=0)),
             resamples[np.isin(cells, right + wrong)].support(),
         )
-        for name, (right, wrong) in RATES.items()
+        for name, (right, wrong) in CELLS.items()
     }
     # Without a positive image the PPV is 0 and the NPV is 1, whatever the model does.
     rarer = min(resamples[(cells >= FALSE_NEGATIVE) == present].support()[0] for present in (True, False))

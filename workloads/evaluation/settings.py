@@ -9,6 +9,10 @@ from workloads.errors import InputError, suggestion
 from workloads.settings import Settings
 
 ABNORMAL = "abnormal"
+WEIGHT_ADVICE = (
+    "A positive weight mostly shifts a finding's scores, and its threshold, fitted on validation images, shifts with "
+    "them. To miss fewer, give the threshold a target, as in evaluation.thresholds.{finding}.sensitivity=0.95."
+)
 
 
 class ThresholdRule(Settings):
@@ -29,6 +33,10 @@ class ThresholdRule(Settings):
         if self.sensitivity is not None and self.specificity is not None:
             raise ValueError("one threshold can meet one target. Keep either sensitivity or specificity")
         return self
+
+    @property
+    def has_target(self) -> bool:
+        return self.sensitivity is not None or self.specificity is not None
 
     def __str__(self) -> str:
         if self.sensitivity is not None:

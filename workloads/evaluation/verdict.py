@@ -1,15 +1,15 @@
 """Results in plain sentences, for the top of a report and for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from workloads.evaluation.centres import ALL_PAIRS_UP_TO, MACRO, CentreResult, Difference
+from workloads.evaluation.centres import ALL_PAIRS_UP_TO, MACRO, RATES, CentreResult, Difference
 from workloads.evaluation.intervals import ALPHA, FEW, Interval, holm
-from workloads.evaluation.localisation import ALL
+from workloads.evaluation.localisation import ALL, Localisation
 from workloads.evaluation.settings import ABNORMAL
 
 METRIC_NAMES = {"auc": "AUC", "hit_rate": "hit rate"}
-MOST_SENTENCES = 6
+MOST_SENTENCES = 4  # on AUCs, and as many on rates
 
 
 def listed(words: Iterable[str]) -> str:
@@ -51,12 +51,23 @@ def centre_verdict(centre: CentreResult) -> list[str]:
     }
     sentences = [f"Macro AUC {with_interval(macro)} over {covers}."]
     sentences += [f"{kind}: {listed(names)}." for kind, names in kinds.items() if names]
-    found, cleared = (centre.outcomes[ABNORMAL].estimates[rate] for rate in ("sensitivity", "specificity"))
+    found, cleared = (centre.outcomes[ABNORMAL].estimates[rate] for rate in RATES)
     if found and cleared and not (found.few or cleared.few):
         sentences.append(
             f"It flags {found.value:.0%} of images with a finding and clears {cleared.value:.0%} of the rest."
         )
-    return sentences
+    return sentences + _map_verdict(centre.localisation)
+
+
+def _map_verdict(rows: Mapping[str, Localisation]) -> list[str]:
+    rates = {name: row.hit_rate.value for name, row in rows.items() if row.hit_rate and not row.hit_rate.few}
+    if (overall := rates.pop(ALL, None)) is None:
+        return []
+    said = f"Its map peaks in {overall:.0%} of the drawn lesions"
+    if (shuffled := rows[ALL].hit_rate_shuffled) is not None:
+        said += f", where another image's peak would hit {shuffled:.0%}"
+    ranked = [f"{name} {rates[name]:.0%}" for name in sorted(rates, key=lambda name: -rates[name])]
+    return [f"{said}: {listed(ranked)}." if len(ranked) > 1 else f"{said}."]
 
 
 def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequence[Difference]) -> list[str]:
@@ -64,25 +75,39 @@ def difference_verdict(centres: Mapping[str, CentreResult], differences: Sequenc
         return []
     if all(difference.p_holm is None for difference in differences):
         return ["The centres have too few test patients to be compared."]
-    sentences = []
-    for _, pair in groupby(differences, lambda difference: (difference.first, difference.second)):
-        real = [difference for difference in pair if difference.is_real]
-        for ahead in (True, False):
-            if leads := [difference for difference in real if (difference.estimate.value > 0) == ahead]:
-                higher, lower = (leads[0].first, leads[0].second)[:: 1 if ahead else -1]
-                sentences.append(f"Higher at {higher} than at {lower}: {listed(map(_gap, leads))}.")
-    if len(sentences) > MOST_SENTENCES:
-        closing = "The report's tables mark further differences."
-    elif sentences:
-        closing = "No other gap is larger than chance explains."
+    areas = [gap for gap in differences if gap.metric not in RATES]
+    ranking = [f"The model is {deficit}." for deficit in _deficits(areas)]
+    calls = [
+        f"At the thresholds that they share, it is {deficit}."
+        for deficit in _deficits([gap for gap in differences if gap.metric in RATES])
+    ]
+    sentences = [*(ranking[:MOST_SENTENCES] or [_no_deficit(areas)]), *calls[:MOST_SENTENCES]]
+    if max(len(ranking), len(calls)) > MOST_SENTENCES:
+        closing = ["The report's tables mark further gaps."]
     else:
-        closing = (
-            "No gap between centres in AUC, sensitivity or specificity is larger than chance explains. "
-            "That does not show them to be equal: the intervals say how large a gap could be."
-        )
+        closing = ["No other gap is larger than chance explains, which does not show the centres to be equal."]
+    closing += unjudged([gap.p_holm for gap in differences])
     if len(centres) > ALL_PAIRS_UP_TO:
-        closing = f"Each centre was compared only with the largest. Among those comparisons: {closing}"
-    return [*sentences[:MOST_SENTENCES], " ".join([closing, *unjudged([gap.p_holm for gap in differences])])]
+        closing.append("Each centre was compared only with the largest.")
+    return [*sentences, " ".join(closing)]
+
+
+def _deficits(differences: Sequence[Difference]) -> Iterator[str]:
+    for (first, second), pair in groupby(differences, lambda gap: (gap.first, gap.second)):
+        real = [gap for gap in pair if gap.is_real]
+        for worse, better, sign in (second, first, 1), (first, second, -1):
+            if gaps := [_gap(gap) for gap in real if sign * gap.estimate.value > 0]:
+                yield f"worse at {worse} than at {better}: {listed(gaps)}"
+
+
+def _no_deficit(areas: Sequence[Difference]) -> str:
+    if all(gap.p_holm is None for gap in areas):
+        return "The centres have too few test patients for their AUCs to be compared."
+    said = "By AUC, the model is not shown to be worse at any centre."
+    if len(macros := [gap for gap in areas if gap.outcome == MACRO]) == 1:
+        (gap,) = macros
+        said += f" Over {listed(gap.covers)}, {gap.first} less {gap.second} is {with_interval(gap.estimate, '+.2f')}."
+    return said
 
 
 def unjudged(p_values: Sequence[float | None]) -> list[str]:

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from workloads.cohort.store import Cohort
-from workloads.evaluation.comparison import JUDGED, Comparison
+from workloads.evaluation.comparison import Comparison
 from workloads.evaluation.intervals import Interval
 from workloads.evaluation.verdict import measure_name
 from workloads.report.charts import interval_chart, training_chart
@@ -26,14 +26,14 @@ def render_comparison(comparison: Comparison, cohort: Cohort) -> bytes:
     trained = any(history.epochs for arm in arms for run in arm.runs for history in run.histories)
     axis = "Difference from the reference, with its 95% interval"
     with styled():
-        gaps = {arm.name: to_svg(interval_chart(_gaps(comparison, arm.name), axis, 0)) for arm in arms[1:]}
+        judged = {arm.name: _gaps(comparison, arm.name) for arm in arms[1:]}
+        gaps = {name: to_svg(interval_chart(each, axis, 0)) for name, each in judged.items() if each}
         training = to_svg(training_chart(curves)) if trained else None
     return render(
         "comparison.html.j2",
         comparison=comparison,
         cohort=cohort,
         centres=centres,
-        judged=JUDGED,
         gaps=gaps,
         training=training,
         galleries=galleries,
@@ -43,6 +43,6 @@ def render_comparison(comparison: Comparison, cohort: Cohort) -> bytes:
 def _gaps(comparison: Comparison, arm: str) -> dict[str, dict[str, Interval]]:
     by_centre: dict[str, dict[str, Interval]] = {}
     for one in comparison.contrasts:
-        if one.arm == arm and one.metric in JUDGED:
+        if one.arm == arm and one.judged:
             by_centre.setdefault(one.centre, {})[measure_name(one.metric, one.outcome)] = one.paired.difference
     return dict(islice(by_centre.items(), MOST_DRAWN))

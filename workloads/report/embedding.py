@@ -31,6 +31,7 @@ def embedding_chart(sample: Sample) -> Figure | None:
         "By centre": [sample.cases[row].centre for row in rows],
         "By vendor": [sample.cases[row].vendor or UNKNOWN for row in rows],
     }
+    views = {title: names for title, names in views.items() if set(names) != {UNKNOWN}}
     palettes = [_palette(names) for names in views.values()]
     figure, grid = panels(len(views), 3.2 + 0.2 * max(len(colours) for _, colours in palettes))
     for axes, title, (names, colours) in zip(grid, views, palettes, strict=True):

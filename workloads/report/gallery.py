@@ -54,7 +54,7 @@ def strip(cohort: Cohort, samples: Sequence[Sample], shown: Shown) -> Strip:
         positive = probability >= threshold
         maps.append(_outlined(with_map(original, sample.map(*shown), positive), mask, 1))
         calls.append(
-            f"called {'positive' if positive else 'negative'} at {probability:.2f} (threshold {threshold:.2f})"
+            f"called {'positive' if positive else 'negative'} at {probability:.3f} (threshold {threshold:.3f})"
         )
     present = "present" if lesions else "present, not drawn"
     tiles = tuple(map(_squared, (original, _outlined(original, mask, 2), *maps)))

@@ -8,18 +8,19 @@ import numpy as np
 
 from workloads.cohort.case import SPLITS, Case, label_matrix
 from workloads.cohort.store import Cohort
-from workloads.evaluation.centres import CentreResult
+from workloads.evaluation.centres import COMPARED, CentreResult
 from workloads.evaluation.evaluate import Evaluation
 from workloads.evaluation.history import History
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import UNKNOWN, groups
-from workloads.evaluation.verdict import centre_verdict, difference_verdict
+from workloads.evaluation.verdict import METRIC_NAMES, centre_verdict, difference_verdict
 from workloads.report.charts import interval_chart, reliability_chart, roc_chart, training_chart
 from workloads.report.choosing import galleries
 from workloads.report.drawing import Drawing, finished, label, styled, to_png
 from workloads.report.embedding import embedding_chart
 from workloads.report.gallery import SHEET_DPI, Strip, sheet, strip
 from workloads.report.page import MOST_DRAWN, render
+from workloads.report.peaks import peak_chart
 
 PAGE = "report.html"
 GALLERY_TITLES = {
@@ -65,13 +66,15 @@ def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[Hi
     samples = {name: evaluation.sample.at(name) for name in evaluation.centres}
     largest = sorted(samples, key=lambda name: -len(samples[name].cases))[:MOST_DRAWN]
     drawn = {name: sample for name, sample in samples.items() if name in largest and sample.cases}
-    strips, files = {}, {}
+    strips, peaks, files = {}, {}, {}
     with styled():
         figures = _figures(evaluation, drawn, histories)
         for name, sample in samples.items():
             shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in galleries(sample).items()}
             title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
+            peaks[name] = finished(peak_chart(title, cohort, sample))
             files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
+            files[name]["cam_peaks.png"] = peaks[name].png
             if name in drawn:
                 strips[name] = shown
     page = render(
@@ -84,6 +87,7 @@ def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[Hi
         between=difference_verdict(evaluation.centres, evaluation.differences),
         figures=figures,
         galleries=strips,
+        peaks=peaks,
         gallery_titles=GALLERY_TITLES,
         partitions=_partitions(evaluation.cases),
     )
@@ -120,7 +124,15 @@ def _centre_files(
     title: str, sample: Sample, result: CentreResult, strips: Mapping[str, Sequence[Strip]]
 ) -> dict[str, bytes]:
     outcomes = _drawn_outcomes(sample)
+    measures = {
+        METRIC_NAMES.get(metric, metric): {name: result.outcomes[name].estimates[metric] for name in outcomes}
+        for metric in COMPARED
+    }
+    glance = interval_chart(measures, f"{title}, with 95% intervals. A hollow dot is too few patients to judge", 0.5)
+    glance.set_figwidth(7)
+    glance.axes[0].set_xlim(-0.02, 1.02)  # the same at every centre, to be set side by side
     return {
+        "at_a_glance.png": to_png(glance),
         "roc.png": to_png(roc_chart({title: {name: (sample, i) for name, i in outcomes.items()}})),
         "reliability.png": to_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
     } | {

@@ -1,12 +1,15 @@
 import math
+import shutil
+import socket
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from orchestrator.tracking.address import embedded_uri, tracking_uri, uri_beside, without_password
+from orchestrator.tracking.address import database_file, embedded_uri, tracking_uri, uri_beside, without_password
 from orchestrator.tracking.experiment import Experiment, safe_key
+from orchestrator.tracking.server import serve
 from workloads.errors import InputError
 from workloads.storage import Location
 
@@ -27,6 +30,37 @@ def test_any_name_gives_a_key_that_mlflow_takes(finding, centre):
 def test_plain_and_korean_names_stay_and_others_stay_apart():
     assert safe_key("auc/결절 a_b-1.5") == "auc/결절 a_b-1.5"
     assert safe_key("auc/<3cm") != safe_key("auc/>3cm")
+
+
+def test_long_names_fit_a_key_and_stay_apart():
+    keys = {safe_key(f"auc/{'(' * 100}/{centre}") for centre in "AB"}
+    assert [_validate_metric_name(key) for key in keys] == [None, None]
+
+
+def test_a_copied_storage_keeps_its_artifacts_and_leaves_the_original_alone(uri, tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    Experiment.open(uri, "copied").entry("before", "name").log_files(Location.of(tmp_path), ["a.txt"])
+    original = database_file(uri).parent
+    copy = shutil.copytree(original, tmp_path / "copy/mlflow")
+    experiment = Experiment.open(embedded_uri(Location.of(copy.parent)), "copied")
+    before, after = (experiment.entry(token, "name") for token in ("before", "after"))
+    after.log_files(Location.of(tmp_path), ["a.txt"])
+    assert before.run.info.artifact_uri.startswith(copy.as_uri())
+    assert [each.path for each in experiment.client.list_artifacts(before.id)] == ["a.txt"]
+    assert [len(list(folder.rglob("a.txt"))) for folder in (original, copy)] == [1, 2]
+
+
+def test_a_run_that_was_deleted_comes_back_with_children_of_its_own(uri):
+    experiment = Experiment.open(uri, "deleted run")
+    for _ in range(2):
+        parent = experiment.entry("parent", "name")
+        assert experiment.entry("child", "name", parent).run.data.tags["mlflow.parentRunId"] == parent.id
+        experiment.client.delete_run(parent.id)
+
+
+def test_the_ui_refuses_a_port_that_is_taken(uri):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
+        serve(uri, taken.getsockname()[1])
 
 
 def test_logging_again_doubles_nothing(uri):

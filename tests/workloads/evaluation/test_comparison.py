@@ -11,6 +11,8 @@ from workloads.evaluation.arms import Arm
 from workloads.evaluation.comparison import compare
 from workloads.evaluation.delong import influence
 from workloads.evaluation.effort import effort
+from workloads.evaluation.operating import fit_operating_points
+from workloads.evaluation.settings import EvaluationSettings
 
 CASES = make_cases("A", 450)
 
@@ -22,6 +24,12 @@ def compared(first, second):
 
 def contrast(comparison, outcome, metric="auc"):
     return next(one for one in comparison.contrasts if (one.metric, one.outcome) == (metric, outcome))
+
+
+def refitted(run, shift=0.0, **rules):
+    scores = replace(run.scores, logits=run.scores.logits + np.float32([0, 0, shift]))
+    points = fit_operating_points(FINDINGS, run.cases, scores.logits, EvaluationSettings(thresholds=rules))
+    return replace(run, scores=scores, operating_points=points)
 
 
 def textbook_delong(labels, first, second):
@@ -67,7 +75,7 @@ def test_a_run_does_not_differ_from_itself():
     comparison = compared(make_run(CASES), make_run(CASES))
     for one in comparison.contrasts:
         assert one.paired.difference.low < one.paired.difference.value == 0 < one.paired.difference.high
-    assert "No difference is larger than chance explains." in comparison.lines()[1]
+    assert "No difference in AUC or hit rate is larger than chance explains." in comparison.lines()[1]
 
 
 def test_a_gap_within_the_spread_of_seeds_is_no_difference():
@@ -80,6 +88,35 @@ def test_a_gap_within_the_spread_of_seeds_is_no_difference():
     assert macro.difference.low < 0 < macro.patients_only.low
     assert not any(one.is_real for one in comparison.contrasts)
     assert "and of seeds" in comparison.lines()[-1]
+
+
+def test_a_sensitivity_target_is_shown_with_what_it_gains_and_what_it_costs():
+    run = make_run(CASES)
+    comparison = compared(run, refitted(run, pneumothorax={"sensitivity": 0.98}))
+    present = comparison.sample.labels[:, 2] == 1
+    before, after = (runs[0].probabilities[:, 2] >= runs[0].thresholds[2] for runs in comparison.samples.values())
+    gained, lost = (one.paired.difference for one in comparison.contrasts)
+    assert 0 < gained.low < gained.value == pytest.approx((after & ~before)[present].mean())
+    assert 0 > lost.high > lost.value == pytest.approx(-(after & ~before)[~present].mean())
+    assert f"For pneumothorax, sensitivity rose from {before[present].mean():.2f} to" in comparison.lines()[1]
+    assert f"; specificity fell from {1 - before[~present].mean():.2f} to" in comparison.lines()[1]
+    assert "only thresholds differ" in comparison.notes()[0]
+
+
+def test_between_a_model_and_itself_the_luck_of_its_seed_cancels():
+    runs = [make_run(CASES, auc=area, seed=seed) for seed, area in enumerate((0.7, 0.8, 0.9))]
+    old, new = ([refitted(run, nodule={"specificity": target}) for run in runs] for target in (0.9, 0.7))
+    paired, mixed = (contrast(compared(old, arm), "nodule", "sensitivity").paired for arm in (new, new[::-1]))
+    assert mixed.difference.low < paired.difference.low < paired.patients_only.low
+
+
+def test_a_weight_that_only_shifts_the_scores_changes_no_call_and_the_note_says_what_would():
+    run = make_run(CASES)
+    weighted = replace(refitted(run, shift=2.0), settings={"loss.positive_weights.pneumothorax": "15.0"})
+    comparison = compared(run, weighted)
+    assert contrast(comparison, "pneumothorax", "sensitivity").paired.difference.value == 0
+    assert comparison.changes == {"loss.positive_weights.pneumothorax": [None, "15.0"]}
+    assert "evaluation.thresholds.pneumothorax.sensitivity=0.95" in comparison.notes()[0]
 
 
 def test_a_tiny_cell_gets_no_verdict():

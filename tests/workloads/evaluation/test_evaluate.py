@@ -89,8 +89,8 @@ def test_the_macro_mean_says_what_it_covers(evaluation):
     b = evaluation.metrics["B"]
     assert b["auc/macro"] == pytest.approx((b["auc/nodule"] + b["auc/effusion"]) / 2)
     assert b["findings/macro"] == 2
-    assert "over nodule and effusion." in evaluation.lines()[1]
-    assert "Too few to judge, under 10 patients: effusion." in evaluation.lines()[1]
+    assert "over nodule and effusion." in evaluation.lines()[-2]
+    assert "Too few to judge, under 10 patients: effusion." in evaluation.lines()[-2]
 
 
 def test_a_real_gap_is_called_and_a_tiny_cell_is_not(evaluation):
@@ -99,7 +99,24 @@ def test_a_real_gap_is_called_and_a_tiny_cell_is_not(evaluation):
     assert gaps["auc", "nodule"].estimate.low < 0.92 - 0.7 < gaps["auc", "nodule"].estimate.high
     assert gaps["auc", "effusion"].p_holm is None
     assert ("auc", "macro") not in gaps  # one finding is all that both can judge
-    assert evaluation.lines()[3].startswith("Higher at A than at B: nodule AUC by")
+    assert evaluation.lines()[0].startswith("The model is worse at B than at A: nodule AUC by")
+
+
+def test_scores_that_run_high_at_one_centre_are_a_gap_at_the_threshold_and_not_in_auc():
+    cases = make_cases("A", 450) + make_cases("B", 450)
+    scores = make_scores(cases)
+    scores.logits[[case.centre == "B" for case in cases], 0] += 1.5
+    ranking, *calls = evaluated(cases, scores).lines()[:3]
+    assert ranking.startswith("By AUC, the model is not shown to be worse at any centre. Over nodule, effusion and")
+    assert "worse at B than at A: nodule specificity by" in calls[0]
+    assert "worse at A than at B: nodule sensitivity by" in calls[1]
+
+
+def test_the_verdict_says_how_often_the_maps_are_right_where_lesions_are_drawn(evaluation):
+    drawn, undrawn, _ = evaluation.lines()[-3:]
+    assert f"peaks in {evaluation.metrics['A']['hit_rate/all']:.0%} of the drawn lesions" in drawn
+    assert f"nodule {evaluation.metrics['A']['hit_rate/nodule']:.0%}" in drawn
+    assert "peaks" not in undrawn
 
 
 def test_noise_between_equal_centres_is_seldom_called_a_difference():

@@ -19,6 +19,7 @@ from workloads.report.choosing import Shown, fixed_cases, galleries
 from workloads.report.comparison import render_comparison
 from workloads.report.gallery import OUTLINE, TILE, strip
 from workloads.report.overlay import WHITE
+from workloads.report.peaks import peak_chart
 from workloads.report.report import Facts, render_report
 
 ODD_CENTRE, ODD_FINDING = '../분당 <i>"A" 5%', "_기흉 <script>$x_$ 'b'"
@@ -126,6 +127,18 @@ def test_lesion_and_peak_land_on_the_picture_at_its_own_aspect_ratio(tmp_path):
     outline, cross = (np.argwhere((t == c).all(axis=2)) / TILE for t, c in ((drawn, OUTLINE), (mapped[:99], WHITE)))
     assert [*outline.min(axis=0), *outline.max(axis=0)] == pytest.approx([0, 0.5, 0.25, 0.75], abs=0.02)
     assert cross.mean(axis=0) == pytest.approx([0.125, 0.625], abs=0.04)
+
+
+def test_a_shortcut_shows_as_one_dot_in_its_corner(cohort, evaluation):
+    sample = evaluation.sample.at("AMC")
+    maps = np.zeros_like(sample.scores.maps)
+    maps[..., 0, -1] = 1
+    figure = peak_chart("AMC", cohort, replace(sample, scores=replace(sample.scores, maps=maps)))
+    axes, metrics = figure.axes[0], evaluation.metrics["AMC"]
+    assert [dots.get_offsets().tolist() for dots in axes.collections] == [[[31 / 32, 1 / 32]]] * 2
+    assert axes.yaxis_inverted()
+    counts = f"hits {metrics['true_positives/nodule']}, false alarms {metrics['false_positives/nodule']}"
+    assert axes.get_title() == f"nodule\n{counts}"
 
 
 def test_without_a_korean_font_the_page_keeps_the_letters_and_the_png_spells_them_out(monkeypatch):
