@@ -11,6 +11,7 @@ from workloads.storage import Location
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # with aliases expanded
+SHEETS = ("labels", "lesions")  # `labels: sheet.csv` is short for `labels: {file: sheet.csv}`
 
 Tree = dict[str, Any]
 
@@ -60,13 +61,16 @@ def with_overrides(tree: Tree, overrides: Sequence[str]) -> Tree:
 
 
 def with_value(tree: Any, path: Sequence[str], value: Any) -> Any:
-    """A copy of `tree` with the value at `path` replaced. A mapping is merged into a mapping."""
-    if not path:
-        return merged(tree, value)
-    if isinstance(tree, str) and tree != "auto":
-        tree = {"file": tree}  # `labels: sheet.csv` is short for `labels: {file: sheet.csv}`
-    tree = tree if isinstance(tree, dict) else {}
-    return tree | {path[0]: with_value(tree.get(path[0]), path[1:], value)}
+    """A copy of `tree` with the value at `path` replaced. A mapping is merged into a mapping, and null removes."""
+    tree, (key, *rest) = dict(tree) if isinstance(tree, dict) else {}, path
+    old = tree.get(key)
+    if key in SHEETS and isinstance(old, str) and (rest or isinstance(value, dict)):
+        old = {"file": old}
+    if value is None and key in tree and not rest:
+        del tree[key]
+    else:
+        tree[key] = with_value(old, rest, value) if rest else merged(old, value)
+    return tree
 
 
 def merged(below: Any, above: Any) -> Any:

@@ -37,7 +37,7 @@ def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False
     errors = [result for result in results if result.level == "error"]
     emit({"ok": not errors, "checks": list(map(asdict, results))}, as_json, lambda: show_checks(results))
     if errors:
-        raise InputError("\n".join(error.message for error in errors))
+        raise InputError("\n".join(error.message for error in errors) if as_json else "Mend the errors above.")
 
 
 @app.command()

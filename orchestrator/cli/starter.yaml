@@ -21,7 +21,8 @@ centres:
   #     columns: {image: Accession, finding: Label, x: Left, y: Top, width: W, height: H}
   #   names:
   #     nodule: [Nodule, Mass]
-  #   ignore: [Normal, Cardiomegaly]  # any other word is an error, so a typo cannot become a negative
+  #   ignore: [Cardiomegaly]       # any other word is an error, so a typo cannot become a negative
+  #   unlabelled: [pneumothorax]   # never looked for here, so unknown and not absent
 
 # storage: runs                    # a folder or URI that every node can reach
 # recipe: default                  # or paper

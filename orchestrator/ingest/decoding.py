@@ -1,19 +1,64 @@
-"""Decode batches of files on Ray Data."""
+"""Decode batches of files, on Ray Data or in this machine's own processes. Both yield each batch as it is stored."""
 
 import logging
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
 
 from orchestrator.cluster import runtime
-from workloads.cohort.decode import Batch, decode_batch, divide
+from workloads.cohort.decode import Batch, decode_batch, decode_in, divide
+from workloads.cohort.isolation import Child
 from workloads.cohort.ledger import Record
-from workloads.errors import CxrError
+from workloads.errors import CxrError, InputError
 
-Decoded = Iterator[tuple[Batch, list[Record]]]
+MANY = 5000  # files; for fewer, starting a Ray would be a large share of the work
+MACHINES_FAULTS = (CxrError, OSError, MemoryError)
+
+Decoded = Generator[tuple[Batch, list[Record]], None, None]
+
+
+def decode_files(work: Sequence[Batch]) -> Decoded:
+    few = sum(len(batch.files) for batch in work) < MANY
+    decode = decode_in_children if few and runtime.is_embedded() else decode_on_ray
+    try:
+        yield from decode(work)
+    except InputError:
+        raise
+    except MACHINES_FAULTS as error:
+        raise CxrError(
+            f"Decoding stopped: {str(error) or 'out of memory'}. Nothing is lost: "
+            "mend that, and the same command goes on from here."
+        ) from error
+
+
+def decode_in_children(work: Sequence[Batch]) -> Decoded:
+    """A thread for each core hands batches to a child process."""
+    children = [Child() for _ in range(runtime.cores())]
+    idle: SimpleQueue[Child] = SimpleQueue()
+    for child in children:
+        idle.put(child)
+
+    def task(batch: Batch) -> tuple[Batch, list[Record]]:
+        child = idle.get()
+        try:
+            return batch, decode_in(child, batch)
+        finally:
+            idle.put(child)
+
+    threads = ThreadPoolExecutor(len(children))
+    try:
+        for done in as_completed([threads.submit(task, batch) for batch in divide(work, len(children))]):
+            yield done.result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for child in children:
+            child.close()
+        threads.shutdown()
 
 
 def decode_on_ray(work: Sequence[Batch]) -> Decoded:
-    """Yield each batch as it is stored. Ray runs a batch again if its worker dies."""
+    """Ray runs a batch again if its worker dies."""
     runtime.connect()
     import ray.data
 
@@ -23,7 +68,7 @@ def decode_on_ray(work: Sequence[Batch]) -> Decoded:
         number, batch = pickle.loads(row["work"])
         try:
             return {"done": pickle.dumps((number, decode_batch(batch)))}
-        except (CxrError, OSError, MemoryError) as error:
+        except MACHINES_FAULTS as error:
             return {"done": pickle.dumps((number, error))}
 
     batches = list(divide(work, max(int(ray.cluster_resources().get("CPU", 1)), 1)))
@@ -32,8 +77,5 @@ def decode_on_ray(work: Sequence[Batch]) -> Decoded:
     for row in ray.data.from_items(rows, override_num_blocks=len(rows)).map(task).iter_rows():
         number, outcome = pickle.loads(row["done"])
         if isinstance(outcome, Exception):
-            raise CxrError(
-                f"Decoding stopped: {str(outcome) or 'out of memory'}. Nothing is lost: "
-                "mend that, and the same command goes on from here."
-            ) from outcome
+            raise outcome
         yield batches[number], outcome

@@ -1,14 +1,16 @@
 """From the study's folders and sheets to a published cohort."""
 
+import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
 from orchestrator.cluster.gauges import export
 from orchestrator.console import progress
-from orchestrator.ingest.decoding import Decoded, decode_on_ray
+from orchestrator.ingest.decoding import Decoded, decode_files
 from orchestrator.lease import lease
 from orchestrator.study import Study
 from workloads.cohort.assemble import Assembly, Fate, assemble
@@ -50,8 +52,20 @@ class Ingested:
         return {name: centre["positives"] for name, centre in self.cohort.summary["centres"].items()}
 
 
-def ingest(study: Study, decode: Decode = decode_on_ray) -> Ingested:
-    """Bring the study's cohort up to date. Ray starts only if some file is new or has changed."""
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A large cohort is millions of small objects, and Python would spend half its time searching them for cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@_collecting_seldom()
+def ingest(study: Study, decode: Decode = decode_files) -> Ingested:
+    """Bring the study's cohort up to date. Only files that are new or have changed are decoded."""
     sheets = {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
     with lease(study.storage / "cohorts", "this storage's cohorts"):
         private = Private.open(study.storage)
@@ -83,9 +97,9 @@ def _decode_new(study: str, stocks: Mapping[str, Stock], decode: Decode) -> int:
     verdicts = {name: _count_verdicts(stock.known.values()) for name, stock in stocks.items()}
     _export(study, done, total, verdicts)
     if work:
-        with progress() as advance:
+        with progress() as advance, closing(decode(work)) as batches:
             advance("Decoding", done, total, "files")
-            for batch, records in decode(work):
+            for batch, records in batches:
                 stocks[batch.ledger.centre].add(records)
                 done += len(records)
                 advance("Decoding", done, total, "files")

@@ -40,6 +40,14 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
     assert load("storage=s3://bucket/runs/").storage.uri == "s3://bucket/runs"
 
 
+def test_an_override_may_add_to_a_sheet_given_as_a_path_or_remove_a_setting(load):
+    assert load("centres.AMC.labels={blank: absent}") == load("centres.AMC.labels.blank=absent")
+    assert load("centres.B={images: b, labels: b.csv}", "centres.B=null") == load()
+    assert load("centres.AMC.lesions.file=boxes.csv", "centres.AMC.lesions=null") == load()
+    rule = "evaluation.threshold.sensitivity=0.9"
+    assert load(rule, text=PLAIN + "evaluation: {threshold: youden}") == load(rule)
+
+
 def test_a_study_file_may_be_in_an_object_store(bucket):  # noqa: F811
     (bucket / "chest.yaml").write_bytes(PLAIN.encode())
     study = load_study(str(bucket / "chest.yaml"))

@@ -8,13 +8,15 @@ from workloads.cohort.case import Case, Split
 from workloads.cohort.ledger import Picture, Record, Verdict
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
-from workloads.cohort.radiograph.verdicts import NOT_FRONTAL
-from workloads.cohort.sheets import Annotation, Problem, Sheets, SourceImage
-from workloads.cohort.sheets.words import LATERAL
+from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
+from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
+from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL, person
 from workloads.cohort.split import SplitSettings
 from workloads.cohort.store import Address
 
 NO_ROW = "no usable row in the label sheet"
+CALLED_LATERAL = "the label sheet calls it lateral, or its tags cannot tell it from an image that is"
+STRAY_PICTURE = "a TIFF, BMP or the like that has no row in the label sheet; convert it to PNG if it is a radiograph"
 DUPLICATE = "the same picture as another file"
 SHARED_PICTURE = "its patient shares a picture with a patient in another split"
 OVERLAP = "the label sheet puts its patient in two splits"
@@ -73,7 +75,7 @@ def assemble(
     copies = []
     for centre in sorted(records):
         matched = sheets[centre].match([as_source(record) for record in records[centre]])
-        fates = [Fate(centre, record.file.path, record.verdict, record.reason) for record in records[centre]]
+        fates = [_first_fate(centre, record, matched) for record in records[centre]]
         copies += _labelled(records[centre], fates, matched.annotations, pseudonym)
         assembly.fates.extend(fates)
         assembly.problems[centre] = list(matched.problems)
@@ -89,10 +91,17 @@ def assemble(
 
 def as_source(record: Record) -> SourceImage:
     if not record.picture:
-        return SourceImage(record.file.path, kept=False)
+        return SourceImage(record.file.path, *record.aliases, kept=False)
     image_id, header, _ = record.picture
     known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
     return SourceImage(record.file.path, *known, picture=image_id)
+
+
+def _first_fate(centre: str, record: Record, matched: Matched) -> Fate:
+    """Only a row tells a radiograph in a format that is not read from the icons that a disc's viewer brings."""
+    if record.reason == OTHER_FORMAT and record.file.path not in matched.rejected:
+        return Fate(centre, record.file.path, "skipped", STRAY_PICTURE)
+    return Fate(centre, record.file.path, record.verdict, record.reason)
 
 
 def _labelled(
@@ -105,8 +114,8 @@ def _labelled(
     for fate, picture in pictures:
         if picture.header.patient_id and (row := rows.get(fate.path)) and row.patient:
             names[picture.header.patient_id].add(row.patient)
-    # They also show that 0007 and 7, as a spreadsheet leaves them, are one person.
-    renamed = {in_file: min(ids) for in_file, ids in names.items() if len({each.lstrip("0") for each in ids}) == 1}
+    renamed = {in_file: ids.pop() for in_file, ids in names.items() if len(ids) == 1}
+    spellings: dict[str, str] = {}
 
     copies = []
     for fate, picture in pictures:
@@ -114,11 +123,12 @@ def _labelled(
         if not (row := rows.get(fate.path)):
             fate.leave_out("skipped", NO_ROW)
             continue
-        if row.view == LATERAL and picture.header.view is None:
-            fate.leave_out("skipped", NOT_FRONTAL)
+        if row.view == LATERAL or (row.view == PERHAPS_LATERAL and picture.header.view is None):
+            fate.leave_out("skipped", CALLED_LATERAL)
             continue
         in_file = picture.header.patient_id or ""
         patient = renamed.get(in_file) or row.patient or in_file
+        patient = spellings.setdefault(person(patient), patient)
         if not patient and picture.header.format == "dicom":
             fate.leave_out("quarantined", NO_PATIENT)
             continue
@@ -182,7 +192,7 @@ def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]
         rows=header.rows,
         columns=header.columns,
         vendor=header.vendor,
-        view=header.view if row.view in (None, LATERAL) else row.view,
+        view=header.view if row.view in (None, PERHAPS_LATERAL) else row.view,
         sex=row.sex or header.sex,
         age=header.age if row.age is None else row.age,
         burned_in=any(copy.picture.header.burned_in for copy in same),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from workloads.errors import InputError
 from workloads.fingerprint import fingerprint
 
 DEFAULT_GB = 50
@@ -31,11 +32,19 @@ def _folder() -> Path:
     return Path(os.environ.get("CXR_CACHE") or home / "cxr") / "pixels"
 
 
+def _bound() -> float:
+    given = os.environ.get("CXR_CACHE_GB") or DEFAULT_GB
+    try:
+        return float(given) * 1e9
+    except ValueError:
+        raise InputError(f"CXR_CACHE_GB is {given!r}. Give a plain number of gigabytes, such as 50.") from None
+
+
 def _keep(file: Path, data: bytes) -> None:
     file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(exist_ok=True)
     disk = os.statvfs(file.parent)
-    room = float(os.environ.get("CXR_CACHE_GB", DEFAULT_GB)) * 1e9 / BUCKETS - len(data)
+    room = _bound() / BUCKETS - len(data)
     if room < 0 or disk.f_bavail < disk.f_blocks * RESERVED_SHARE:
         return
     held = [(entry.stat(), entry.path) for entry in os.scandir(file.parent)]

@@ -14,8 +14,9 @@ import numpy as np
 import xxhash
 
 from workloads.cohort import radiograph, shard
-from workloads.cohort.isolation import Child, file_bytes, read_or_die
+from workloads.cohort.isolation import Child, Died, file_bytes, read_or_die
 from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
+from workloads.cohort.radiograph.verdicts import Aliases
 from workloads.cohort.store import Address
 from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
@@ -44,6 +45,7 @@ class Coded(NamedTuple):
 class Refused(NamedTuple):
     verdict: Verdict
     reason: str
+    aliases: Aliases
 
 
 Outcomes = Mapping[Entry, Coded | Refused]
@@ -74,20 +76,27 @@ def decode_batch(batch: Batch) -> list[Record]:
     if attempts >= MAX_ATTEMPTS:
         raise CxrError(f"{attempts} workers died on one batch, probably for lack of memory")
     tally.write_json(attempts + 1)
-    outcomes = read_apart(batch) if attempts else _read_here(batch)
-    return _store(batch.ledger, outcomes)
+    return _store(batch.ledger, read_apart(batch)) if attempts else _decode_here(batch)
+
+
+def decode_in(child: Child, batch: Batch) -> list[Record]:
+    """As `decode_batch`, where no Ray stands by to make the next attempt."""
+    try:
+        return child.call_once(_decode_here, batch)
+    except Died:
+        return _store(batch.ledger, _read_singly(child, batch))
 
 
 def read_apart(batch: Batch) -> Outcomes:
     with closing(Child()) as child:
-        return {file: _outcome(partial(child.call, _read, batch.ledger, file)) for file in batch.files}
+        return _read_singly(child, batch)
 
 
 def as_records(outcomes: Outcomes, addresses: Mapping[str, Address]) -> list[Record]:
     return [
         Record(file, "kept", picture=Picture(each.image_id, each.header, addresses[each.image_id]))
         if isinstance(each, Coded)
-        else Record(file, *each)
+        else Record(file, each.verdict, each.reason, aliases=each.aliases)
         for file, each in outcomes.items()
     ]
 
@@ -114,7 +123,7 @@ def identify(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:20]
 
 
-def _read_here(batch: Batch) -> Outcomes:
+def _decode_here(batch: Batch) -> list[Record]:
     """Fetch a few files ahead, so that a network's latency hides behind the decoding."""
     ledger, outcomes = batch.ledger, {}
     with ThreadPoolExecutor(READ_AHEAD) as pool:
@@ -123,7 +132,11 @@ def _read_here(batch: Batch) -> Outcomes:
         for file in batch.files:
             outcomes[file] = _outcome(lambda: _code(ledger, ahead.popleft().result()))
             ahead.extend(islice(fetches, 1))
-    return outcomes
+    return _store(ledger, outcomes)
+
+
+def _read_singly(child: Child, batch: Batch) -> Outcomes:
+    return {file: _outcome(partial(child.call, _read, batch.ledger, file)) for file in batch.files}
 
 
 def _read(ledger: Ledger, file: Entry) -> Coded:
@@ -140,4 +153,4 @@ def _outcome(read: Callable[[], Coded]) -> Coded | Refused:
     try:
         return read()
     except radiograph.Rejected as rejected:
-        return Refused(rejected.verdict, rejected.reason)
+        return Refused(rejected.verdict, rejected.reason, rejected.aliases)

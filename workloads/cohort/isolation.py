@@ -5,46 +5,72 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import TypeVar
 
 from workloads.cohort import radiograph
 from workloads.cohort.radiograph import Polarity, Quarantined, Radiograph
-from workloads.cohort.radiograph.verdicts import quarantine_failures
+from workloads.cohort.radiograph.verdicts import CRASHED, INTERRUPTED, quarantine_failures
+from workloads.errors import CxrError
 from workloads.storage import Location
 
 MAX_SECONDS_A_FILE = 300
+# The watchdog's exit code, and the signals of faulty code. Any other death, such as a kill, came from outside.
+DECODERS_FAULT = (1, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
 Result = TypeVar("Result")
 
 
+class Died(Quarantined):
+    """The process ended in the middle of a call."""
+
+
 class Child:
-    """A process that takes one call at a time. It starts with the first, and is replaced when it dies."""
+    """A process that takes one call at a time. It starts with the first, and is replaced when it dies.
+
+    A process pool would not say how its child died, and waits for ever for one that died while answering.
+    """
 
     def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+        self._running: tuple[BaseProcess, Connection] | None = None
+        self._closed = False
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Raises `Quarantined` only if the call also kills a process that has taken no other."""
-        while True:
-            fresh = self._pool is None
-            if self._pool is None:
-                self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-                self._pool.submit(_stay_with_parent).result()  # a child that cannot start is no verdict on a file
-            try:
-                return self._pool.submit(function, *arguments).result()
-            except BrokenProcessPool:
-                self.close()
-                if fresh:
-                    raise Quarantined(radiograph.CRASHED) from None
+        """Raises `Died` only if the call also kills a process that has taken no other."""
+        if self._running:
+            with suppress(Died):
+                return self.call_once(function, *arguments)
+        return self.call_once(function, *arguments)
+
+    def call_once(self, function: Callable[..., Result], *arguments: object) -> Result:
+        process, pipe = self._running = self._running or _start()
+        if self._closed:
+            process.kill()
+        try:
+            pipe.send((function, arguments))
+            result, error = pipe.recv()
+        except (EOFError, OSError):
+            self._running = None
+            process.join()
+            if self._closed:
+                raise CancelledError from None
+            raise Died(CRASHED if process.exitcode in DECODERS_FAULT else INTERRUPTED) from None
+        if error:
+            raise error
+        return result
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
-        self._pool = None
+        """End it for good, even in the middle of another thread's call."""
+        self._closed = True
+        if running := self._running:
+            running[0].kill()
+            running[0].join()
 
 
 def file_bytes(file: Location, size: int) -> bytes:
@@ -62,19 +88,40 @@ def read_or_die(data: bytes, polarity: Polarity | None) -> Radiograph:
         # The only watchdog that can end a decoder which holds the interpreter's lock.
         faulthandler.dump_traceback_later(MAX_SECONDS_A_FILE, exit=True, file=nowhere)
         try:
-            with quarantine_failures(radiograph.CRASHED):
+            with quarantine_failures(INTERRUPTED):  # OpenCV has an error of its own for lack of memory
                 return radiograph.read_radiograph(data, polarity)
         finally:
             faulthandler.cancel_dump_traceback_later()
 
 
-def _stay_with_parent() -> None:
-    """A pool's child would otherwise wait for ever for a parent that was killed."""
+def _start() -> tuple[BaseProcess, Connection]:
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_serve, args=(theirs,), daemon=True)
+    with theirs:
+        process.start()
+    try:
+        ours.recv()
+    except EOFError:  # which is no verdict on a file
+        raise CxrError("a process for reading files could not start, probably for lack of memory") from None
+    return process, ours
 
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
 
+def _serve(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to answer
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(EOFError, ConnectionError):
+        pipe.send("ready")
+        while True:
+            function, arguments = pipe.recv()
+            try:
+                pipe.send((function(*arguments), None))
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                pipe.send((None, error))
+
+
+def _end_with_parent() -> None:
+    """A killed parent's lease is free, so its child must write no more."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -11,7 +11,8 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
-from workloads.cohort.radiograph import READER_VERSION, UNREADABLE, Header, Polarity
+from workloads.cohort.radiograph import READER_VERSION, Header, Polarity
+from workloads.cohort.radiograph.verdicts import PASSING, Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import UNFINISHED, Entry, Location, file_name
@@ -35,6 +36,7 @@ class Record(NamedTuple):
     verdict: Verdict
     reason: str = ""
     picture: Picture | None = None  # of a kept file
+    aliases: Aliases = Aliases()  # of any other
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,7 @@ class Ledger:
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
     def add(self, records: Iterable[Record]) -> None:
-        """A failure to read says nothing of a file's content, so it is never kept."""
-        part = json.dumps([_as_row(record) for record in records if record.reason != UNREADABLE])
+        part = json.dumps([_as_row(record) for record in records if record.reason not in PASSING])
         (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
 
     def recall(self, files: Sequence[Entry]) -> dict[str, Record]:
@@ -93,15 +94,15 @@ class Ledger:
 def _as_row(record: Record) -> list[Any]:
     row = [record.file.path, record.file.size, record.file.modified_ns, record.verdict, record.reason]
     if picture := record.picture:
-        row += [picture.image_id, [getattr(picture.header, name) for name in _HEADER_FIELDS], picture.address]
-    return row
+        return [*row, picture.image_id, [getattr(picture.header, name) for name in _HEADER_FIELDS], picture.address]
+    return [*row, *record.aliases]
 
 
 def _from_row(row: list[Any]) -> Record:
     path, size, modified_ns, verdict, reason, *stored = row
-    picture = None
-    if stored:
-        image_id, values, address = stored
-        values = [tuple(value) if isinstance(value, list) else value for value in values]
-        picture = Picture(image_id, Header(*values), Address(*address))
-    return Record(Entry(path, size, modified_ns), verdict, reason, picture)
+    file = Entry(path, size, modified_ns)
+    if verdict != "kept":
+        return Record(file, verdict, reason, aliases=Aliases(*stored))
+    image_id, values, address = stored
+    values = [tuple(value) if isinstance(value, list) else value for value in values]
+    return Record(file, verdict, reason, Picture(image_id, Header(*values), Address(*address)))

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from workloads.cohort import shard
 from workloads.cohort.cache import cached
 from workloads.cohort.case import Case, Lesion
-from workloads.errors import CxrError, InputError
+from workloads.errors import CxrError, InputError, require_format
 from workloads.fingerprint import fingerprint
 from workloads.storage import Location
 
@@ -91,11 +91,7 @@ class Cohort:
             manifest = (location / MANIFEST).read_json()
         except FileNotFoundError:
             raise InputError(f"{location} holds no cohort. `cxr ingest` makes one.") from None
-        if (version := manifest.pop("format_version")) > FORMAT_VERSION:
-            raise InputError(
-                f"The cohort at {location} has format {version}, and this cxr reads up to {FORMAT_VERSION}. "
-                "Upgrade cxr-curriculum."
-            )
+        require_format(manifest.pop("format_version"), FORMAT_VERSION, location)
         cases, addresses = _read_index(location / INDEX)
         manifest |= {name: tuple(manifest[name]) for name in ("findings", "centres", "synthetic")}
         return Cohort(location, cases=cases, addresses=addresses, **manifest)

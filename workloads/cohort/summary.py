@@ -7,7 +7,6 @@ from typing import Any
 from workloads.cohort.assemble import DUPLICATE, NO_ROW, OVERLAP, SHARED_PICTURE, Assembly, Copy, agreed_labels
 from workloads.cohort.case import SPLITS, Case
 from workloads.cohort.ledger import VERDICTS
-from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
 from workloads.cohort.sheets import Problem
 
 MAX_QUARANTINED_SHARE = 0.25  # of a centre's files that are not skipped
@@ -49,18 +48,17 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
 def faults(summary: Summary) -> Iterator[str]:
     """The reasons not to publish this cohort."""
     for name, centre in summary["centres"].items():
-        # A disc's viewer brings icons. An export that is all in such a format still has no usable image.
-        bad = centre["quarantined"] - sum(
-            each["files"] for each in centre["left_out"] if each["reason"] == OTHER_FORMAT
-        )
-        if overlap := sum(each["files"] for each in centre["left_out"] if each["reason"] == OVERLAP):
+        bad = centre["quarantined"]
+        # Sound images that were left out show that the export is healthy just as kept ones do.
+        sound = centre["kept"] + _left_out(centre, NO_ROW, DUPLICATE, SHARED_PICTURE)
+        if overlap := _left_out(centre, OVERLAP):
             yield (
                 f"{name}: the label sheet puts the same patient in two splits, for {overlap} images. "
                 "Give each patient one split, or remove the split column."
             )
         elif not centre["kept"]:
             yield f"{name}: no image is usable. {_commonest(centre, VERDICTS)}"
-        elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + centre["kept"] + _unused(centre))):
+        elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + sound)):
             yield (
                 f"{name}: {bad} files are quarantined, too many to trust the rest. "
                 f"Mend them, or move them out of the folder. {_commonest(centre, ['quarantined'])}"
@@ -73,10 +71,8 @@ def describe_problem(problem: dict[str, Any]) -> str:
     return f"{problem['sheet']}: {problem['kind']}" + (f" (row {rows})" if rows else "")
 
 
-def _unused(centre: Summary) -> int:
-    """Sound images that were left out. They show that the export is healthy just as kept ones do."""
-    sound = NO_ROW, DUPLICATE, SHARED_PICTURE
-    return sum(each["files"] for each in centre["left_out"] if each["reason"] in sound)
+def _left_out(centre: Summary, *reasons: str) -> int:
+    return sum(each["files"] for each in centre["left_out"] if each["reason"] in reasons)
 
 
 def _commonest(centre: Summary, verdicts: Sequence[str]) -> str:

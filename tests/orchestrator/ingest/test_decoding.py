@@ -1,7 +1,8 @@
-"""Ingest as users run it: the command, on real Ray. Each command pays for a Ray, so each test shows a lot."""
+"""Ingest as users run it: the command, with child processes and on real Ray."""
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,10 +12,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.hospital import MARKERS, Site, splits
+from orchestrator.ingest.run import ingest
+from tests.hospital import MARKERS, Site, by_path, splits
 from tests.s3 import bucket  # noqa: F401
 from workloads.cohort.radiograph import CRASHED
+from workloads.cohort.radiograph.verdicts import INTERRUPTED
 from workloads.cohort.store import Cohort
+from workloads.errors import CxrError
 from workloads.storage import Location
 
 CXR = Path(sys.executable).with_name("cxr")
@@ -26,6 +30,8 @@ read = pathlib.Path.read_bytes
 def crashing(path):
     if path.name.endswith("crash.dcm"):
         os.kill(os.getpid(), signal.SIGSEGV)
+    if path.name == "killed.dcm":
+        os.kill(os.getpid(), signal.SIGKILL)
     return read(path)
 pathlib.Path.read_bytes = crashing
 """
@@ -40,9 +46,16 @@ shutil.rmtree = keeping
 """
 
 
-def start(study, *overrides, **environment):
+ON_RAY = (
+    sys.executable,
+    "-c",
+    "from orchestrator.ingest import decoding; decoding.MANY = 0; from orchestrator.cli.main import main; main()",
+)
+
+
+def start(study, *overrides, command=(CXR,), **environment):
     return subprocess.Popen(
-        [CXR, "ingest", study, *overrides, "--json"],
+        [*command, "ingest", study, *overrides, "--json"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -63,8 +76,8 @@ def contents(file):
         yield str(pq.read_table(file).to_pylist()).encode()
 
 
-@pytest.fixture(scope="module")
-def rough(tmp_path_factory):
+@pytest.fixture(scope="module", params=[(CXR,), ON_RAY], ids=["children", "ray"])
+def rough(tmp_path_factory, request):
     """Two commands started at once, on an export with a broken file and one that crashes its reader."""
     site = Site(tmp_path_factory.mktemp("rough"))
     site["A"].add_many(range(20))
@@ -75,7 +88,9 @@ def rough(tmp_path_factory):
     site["A"].add(32).unlink()
     (site.folder / "sitecustomize.py").write_text(CRASHING_READ + KEEP_RAY_LOGS)
     study = site.write()
-    processes = [start(study, PYTHONPATH=site.folder, KEPT_LOGS=site.folder / "logs") for _ in range(2)]
+    processes = [
+        start(study, command=request.param, PYTHONPATH=site.folder, KEPT_LOGS=site.folder / "logs") for _ in range(2)
+    ]
     return site, [finish(process) for process in processes]
 
 
@@ -91,11 +106,11 @@ def test_two_ingests_at_once_share_the_work_and_the_cohort(rough):
     assert results[0]["cohort"] == results[1]["cohort"]
 
 
-def test_identifiers_reach_nothing_but_the_private_folder(rough):
+def test_identifiers_reach_nothing_but_the_private_folder(rough, request):
     site, results = rough
     written = [f for folder in (site.storage, site.folder / "logs") for f in folder.rglob("*") if f.is_file()]
     public = [file for file in written if site.storage / "private" not in file.parents]
-    assert any(file.name.startswith("worker-") for file in public)
+    assert any(file.name.startswith("worker-") for file in public) == (request.node.callspec.id == "ray")
     for marker in MARKERS:
         assert not any(marker in result["printed"] for result in results)
         assert [file for file in public if any(marker.encode() in part for part in contents(file))] == []
@@ -109,6 +124,28 @@ def test_an_ingest_with_nothing_new_imports_no_ray(rough):
     imported = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
     assert "pyarrow" in imported
     assert not {"ray", "torch", "mlflow"} & imported
+
+
+def test_a_crash_is_remembered_and_a_kill_is_not(tmp_path, monkeypatch):
+    site = Site(tmp_path)
+    for number, name in enumerate(["sound.dcm", "crash.dcm", "killed.dcm"]):
+        site["A"].add(number, name)
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_READ)
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        files = by_path(ingest(site.study()))
+    assert [files[f"{name}.dcm"]["reason"] for name in ("sound", "crash", "killed")] == ["", CRASHED, INTERRUPTED]
+    again = site.ingest()
+    assert (again.decoded, again.kept, again.quarantined) == (1, 2, 1)
+
+
+def test_a_storage_that_refuses_pictures_stops_the_job_with_the_cause(tmp_path):
+    site = Site(tmp_path)
+    site["A"].add(0)
+    site.storage.mkdir()
+    (site.storage / "pixels").write_text("in the way")
+    with pytest.raises(CxrError, match=r"Decoding stopped: .*Not a directory"):
+        ingest(site.study())
 
 
 def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket):  # noqa: F811
@@ -133,14 +170,17 @@ def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket):  # noqa: F811
 
 
 @pytest.mark.slow
-def test_a_killed_ingest_goes_on_from_where_it_was(tmp_path):
+@pytest.mark.parametrize(
+    ("command", "blow"), [(ON_RAY, signal.SIGKILL), ((CXR,), signal.SIGKILL), ((CXR,), signal.SIGTERM)]
+)
+def test_a_killed_ingest_goes_on_from_where_it_was(tmp_path, command, blow):
     site = Site(tmp_path)
     site["A"].add_many(range(600))
-    process = start(site.write(), "model.image_size=1024")
+    process = start(site.write(), "model.image_size=1024", command=command)
     while len(list(site.storage.glob("private/ledger/*/*.json"))) < 2 and process.poll() is None:
         time.sleep(0.02)
-    process.kill()
-    process.communicate()
+    process.send_signal(blow)
+    assert "Traceback" not in process.communicate()[1]
     assert not list(site.storage.glob("cohorts/*/manifest.json"))
 
     resumed = site.ingest("model.image_size=1024")

@@ -2,11 +2,14 @@ import os
 import shutil
 from collections import Counter
 
+import cv2
 import numpy as np
+import pydicom
 import pytest
 
 from orchestrator.ingest.run import ingest
 from tests.hospital import Site, by_path, decode_here, picture, splits, table
+from workloads.cohort.assemble import CALLED_LATERAL, STRAY_PICTURE
 from workloads.cohort.radiograph import NO_PATIENT, UNREADABLE, resize
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, InputError
@@ -326,3 +329,51 @@ def test_a_picture_that_the_sheet_calls_lateral_is_skipped(tmp_path):
         site["A"].add(number, f"{number}.png", view="LL" if number < 3 else "PA")
     done = site.ingest()
     assert (done.kept, done.skipped) == (7, 3)
+
+
+@pytest.mark.parametrize("key", ["SOPInstanceUID", "AccessionNumber"])
+def test_a_file_that_is_left_out_still_answers_to_its_row(site, key):
+    a = site["A"]
+    a.add(40, tags={"ViewPosition": "LL"})
+    cut = a.add(41)
+    a.rows = {pydicom.dcmread(a.images / name)[key].value: row for name, row in a.rows.items()} | {
+        "1.2.3": a.rows[cut.name]
+    }
+    cut.write_bytes(cut.read_bytes()[:-900])
+    for done in site.ingest(), site.ingest():  # as decoded, and as recalled
+        assert (done.kept, done.skipped, done.quarantined) == (30, 1, 1)
+        assert [(row["problem"], row["detail"]) for row in table(done, "problems.csv")] == [
+            ("row with no image", "34: 1.2.3")
+        ]
+
+
+def test_an_examinations_lateral_is_never_taken_for_its_frontal(site):
+    a = site["A"]
+    for number, view in (40, ""), (41, ""), (42, "PA"), (43, ""), (44, ""):
+        a.add(number, tags={"ViewPosition": view, "AccessionNumber": f"E{number // 2}"})
+    study = site.study()
+    rows = (f"E{exam},{rest}\n" for exam in (20, 21, 22) for rest in ("PA,1,0", "LAT,,"))
+    (a.folder / "labels.csv").write_text("accession,projection,nodule,effusion\n" + "".join(rows))
+    done = ingest(study, decode_here)
+    assert [by_path(done)[f"QQSECRET-00{number}.dcm"]["reason"] for number in range(40, 45)] == [
+        *(CALLED_LATERAL, CALLED_LATERAL, "", CALLED_LATERAL, "")
+    ]
+    assert {(case.labels, case.view) for case in done.cohort.cases} == {((True, False), "PA")}
+
+
+def test_unread_formats_stop_the_job_only_where_the_sheet_has_rows_for_them(site):
+    a = site["A"]
+    for number in range(15):
+        cv2.imwrite(str(a.images / f"{number}.tif"), picture(number))
+    assert reasons(site.ingest()) == {STRAY_PICTURE: 15}
+    a.rows |= {f"{number}.tif": {"nodule": 1, "effusion": 0} for number in range(15)}
+    with pytest.raises(InputError, match=r"15 files are quarantined.*\n  15: .*TIFF"):
+        site.ingest()
+
+
+def test_an_id_without_its_zeros_is_the_patient_whom_a_file_names(tmp_path):
+    site = Site(tmp_path)
+    for number in range(10):
+        site["A"].add(number, patient_id=f"{number + 1:05}", patient="")
+        site["A"].add(100 + number, f"{number}.png", patient=number + 1)
+    assert site.ingest().cohort.summary["patients"] == 10

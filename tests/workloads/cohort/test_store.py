@@ -70,6 +70,13 @@ def test_a_flipped_bit_is_an_error_and_not_a_wrong_picture(cohort, tmp_path):
         cohort.pixels(CASES[0])
 
 
+def test_a_cache_bound_that_is_no_number_is_explained(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXR_CACHE", str(tmp_path))
+    monkeypatch.setenv("CXR_CACHE_GB", "50GB")
+    with pytest.raises(InputError, match="CXR_CACHE_GB is '50GB'"):
+        cache.cached("key", lambda: b"picture")
+
+
 def test_a_newer_format_and_a_missing_cohort_are_explained(cohort):
     manifest = cohort.location / "manifest.json"
     manifest.write_json({"format_version": 99})

@@ -17,7 +17,7 @@ from workloads.cohort.radiograph.samples import read_samples
 from workloads.cohort.radiograph.selection import frontal_view, require_chest_radiograph
 from workloads.cohort.radiograph.tags import has_dicom_prefix, is_bare_dicom, parse
 from workloads.cohort.radiograph.tones import Polarity
-from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
+from workloads.cohort.radiograph.verdicts import Aliases, Quarantined, Rejected, Skipped
 
 # Raise it whenever a file could get another verdict, header or picture, from `resize` too.
 READER_VERSION = 1
@@ -70,8 +70,12 @@ def read_radiograph(data: bytes, polarity: Polarity | None = None) -> Radiograph
 
 def _read_dicom(data: bytes, polarity: Polarity | None) -> Radiograph:
     file = parse(data)
-    require_chest_radiograph(file.sop_class, file.tags)
-    header = dicom_header(file.tags, frontal_view(file.tags))
-    samples = read_samples(file)
-    pixels, steps = dicom_brightness(samples, file.tags, header, polarity)
+    try:
+        require_chest_radiograph(file.sop_class, file.tags)
+        header = dicom_header(file.tags, frontal_view(file.tags))
+        samples = read_samples(file)
+        pixels, steps = dicom_brightness(samples, file.tags, header, polarity)
+    except Rejected as rejected:
+        rejected.aliases = Aliases(file.tags.text("SOPInstanceUID") or None, file.tags.text("AccessionNumber") or None)
+        raise
     return Radiograph(pixels, header, (f"DICOM, {samples.coding}, {samples.bits} bits", *steps))

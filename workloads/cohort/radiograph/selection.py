@@ -92,15 +92,21 @@ def require_chest_radiograph(sop_class: str, tags: Tags) -> None:
 
 def frontal_view(tags: Tags) -> View | None:
     """PA, AP or unknown, from the first source that names one view. Any other view is skipped."""
-    for text in _view_sources(tags):
-        pa, ap, lateral = (bool(pattern.search(text)) for pattern in (PA, AP, LATERAL))
-        # "PA and lateral", or "PA + oblique", names the examination and not this image.
-        several = (pa or ap or FRONTAL.search(text)) and (LIST.search(text) if TURNED.search(text) else lateral)
-        if not several and (lateral or TURNED.search(text)):
-            raise Skipped(verdicts.NOT_FRONTAL)
-        if pa != ap and not several:
-            return "PA" if pa else "AP"
-    return None
+    view = next(filter(None, map(view_in, _view_sources(tags))), None)
+    if view == "other":
+        raise Skipped(verdicts.NOT_FRONTAL)
+    return view
+
+
+def view_in(capitals: str) -> View | Literal["other"] | None:
+    """The one view that a tag or a sheet's cell names, if it names one."""
+    pa, ap, lateral, turned = (bool(pattern.search(capitals)) for pattern in (PA, AP, LATERAL, TURNED))
+    # "PA and lateral", or "PA + oblique", names the examination and not this image.
+    if (pa or ap or FRONTAL.search(capitals)) and (LIST.search(capitals) if turned else lateral):
+        return None
+    if lateral or turned:
+        return "other"
+    return None if pa == ap else "PA" if pa else "AP"
 
 
 def _view_sources(tags: Tags) -> Iterator[str]:

@@ -2,15 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES, MAX_PIXELS
+
+
+class Aliases(NamedTuple):
+    """What a sheet may call a DICOM file, apart from its path. Both identify a patient."""
+
+    sop_uid: str | None = None
+    accession: str | None = None
 
 
 class Rejected(Exception):
     """The file gives no radiograph."""
 
     verdict: ClassVar[Literal["skipped", "quarantined"]]
+    aliases = Aliases()  # where the header could be read, so that the file still answers to its row
 
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
@@ -76,3 +84,7 @@ NO_PHOTOMETRIC = "PhotometricInterpretation is missing or unknown, so polarity i
 NO_PATIENT = "no patient id, so it cannot be split by patient; add a patient column to the label sheet"
 UNREADABLE = "the file could not be opened; check its permissions, and that it is no broken link"
 CRASHED = "the decoder crashed on this file; export it again, uncompressed"
+INTERRUPTED = "reading it failed or was killed, perhaps for lack of memory; the next run tries it again"
+
+# These may be the machine's fault, so they say nothing lasting of the file.
+PASSING = (UNREADABLE, INTERRUPTED)

@@ -1,7 +1,7 @@
 """From a centre's sheets and its images to what is known of each image."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from workloads.cohort.centre import Centre, LesionSheet, SheetFile
@@ -9,10 +9,10 @@ from workloads.cohort.sheets.coco import read_coco
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.labels import LabelRows, merge, read_labels
 from workloads.cohort.sheets.lesions import read_lesions
-from workloads.cohort.sheets.matching import ImageIndex, several_pictures
+from workloads.cohort.sheets.matching import ImageIndex, Images, several_pictures
 from workloads.cohort.sheets.records import Annotation, Matched, Problem, Role, SourceImage
 from workloads.cohort.sheets.shapes import Drawing
-from workloads.cohort.sheets.words import Vocabulary
+from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL, Vocabulary
 from workloads.errors import InputError
 
 NO_IMAGE = "row with no image"
@@ -55,39 +55,38 @@ class Sheets:
 
     def match(self, images: Sequence[SourceImage]) -> Matched:
         """Give each kept image its row and its lesions. An image with no row gets no entry."""
-        index = ImageIndex(images)
-        annotations, remarks = self._match_labels(index, images)
-        problems = _problems("labels", remarks)
-        if self.centre.lesions:
-            problems += _problems("lesions", self._add_lesions(self.centre.lesions, index, annotations))
-        return Matched(annotations, problems)
-
-    def _match_labels(
-        self, index: ImageIndex, images: Sequence[SourceImage]
-    ) -> tuple[dict[str, Annotation], list[Remark]]:
-        faults, rows, said = _faults(self.name, self.centre.labels), self.labels.rows, self.labels.annotations
+        index, faults, rows = ImageIndex(images), _faults(self.name, self.centre.labels), self.labels.rows
         found = index.resolve(rows, self.centre.labels.match, faults)
-        annotations: dict[str, Annotation] = {}
-        first_rows: dict[str, int] = {}
-        for cell, files in found.items():
-            for path in (image.path for image in files if image.kept):
-                pair = (first_rows.setdefault(path, rows[cell][0]), rows[cell][0])
-                annotations[path] = (
-                    merge(annotations[path], said[cell], pair, faults) if path in annotations else said[cell]
-                )
-        if any(annotation.patient for annotation in said.values()):
-            # A DICOM file names its own patient. Any other image would pass for a new one, in any split.
-            for image in images:
-                if not image.sop_uid and image.path in annotations and not annotations[image.path].patient:
-                    faults.add("the patient is blank and the image names none. Fill it in.", [first_rows[image.path]])
+        annotations = self._annotations(found, faults)
         faults.raise_any()
         if not found and any(image.kept for image in images):
             raise faults.error(
                 f"no row fits any file in {self.centre.images}. The image column should hold a path "
                 "within that folder, a file name, a SOPInstanceUID or an accession number."
             )
-        remarks: list[Remark] = [(NO_IMAGE, rows[cell], cell) for cell in rows if cell not in found]
-        return annotations, remarks
+        wanted = (cell for cell, said in self.labels.annotations.items() if said.view != LATERAL)
+        problems = _problems("labels", [(NO_IMAGE, rows[cell], cell) for cell in wanted if cell not in found])
+        if self.centre.lesions:
+            problems += _problems("lesions", self._add_lesions(self.centre.lesions, index, annotations))
+        rejected = frozenset(image.path for files in found.values() for image in files if not image.kept)
+        return Matched(annotations, problems, rejected)
+
+    def _annotations(self, found: Mapping[str, Images], faults: Faults) -> dict[str, Annotation]:
+        names_patients = any(said.patient for said in self.labels.annotations.values())
+        annotations: dict[str, Annotation] = {}
+        first_rows: dict[str, int] = {}
+        for cell, files in found.items():
+            said, row = self.labels.annotations[cell], self.labels.rows[cell][0]
+            kept = [image for image in files if image.kept]
+            if cell in self.labels.with_lateral and several_pictures(kept):
+                said = replace(said, view=PERHAPS_LATERAL)
+            for image in kept:
+                rows = first_rows.setdefault(image.path, row), row
+                annotations[image.path] = merge(annotations.get(image.path, said), said, rows, faults)
+                # A DICOM file names its own patient. Any other image would pass for a new one, in any split.
+                if names_patients and not (said.patient or image.sop_uid or said.view == LATERAL):
+                    faults.add("the patient is blank and the image names none. Fill it in.", [row])
+        return annotations
 
     def _add_lesions(self, sheet: LesionSheet, index: ImageIndex, annotations: dict[str, Annotation]) -> list[Remark]:
         faults, rows = _faults(self.name, sheet), defaultdict(list)
@@ -103,6 +102,8 @@ class Sheets:
             for image in kept:
                 if image.path not in annotations:
                     kinds = [NO_LABELS]
+                elif annotations[image.path].view == LATERAL:
+                    kinds = []
                 elif label := as_labelled[image.path].labels[drawing.finding]:
                     annotations[image.path], kinds = self._with_lesions(annotations[image.path], drawing, image)
                 else:

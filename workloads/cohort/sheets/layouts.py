@@ -1,7 +1,7 @@
 """A label sheet in any of its layouts (a column, a list item or a row for each finding) as labels."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from workloads.cohort.centre import LabelSheet
@@ -10,6 +10,7 @@ from workloads.cohort.sheets.table import Table, grouped, listed
 from workloads.cohort.sheets.words import EMPTY, UNCERTAIN, Vocabulary, fold, truth_words
 
 DECLARE_BLANK = "Say what that means with `blank: absent` or `blank: unknown` beside `file`."
+FEW_ROWS = 20  # a shorter sheet easily lacks a finding by chance
 NORMAL_AND_NOT = "the image is called normal and also has a finding. Keep one of the two."
 
 
@@ -26,6 +27,7 @@ def labels_by_row(table: Table, sheet: LabelSheet, vocabulary: Vocabulary) -> li
         labels = reader.rows_with_values(role)
     else:
         labels = reader.rows() if role == "finding" else reader.lists(role)
+    reader.refuse_unmentioned(labels)
     masked = {
         row: tuple(None if n in vocabulary.unlabelled else label for n, label in enumerate(row)) for row in set(labels)
     }
@@ -43,6 +45,7 @@ class _Reader:
     table: Table
     sheet: LabelSheet
     vocabulary: Vocabulary
+    mentioned: set[int] = field(default_factory=set)  # the findings that have a row or a filled cell of their own
 
     def columns(self) -> list[Labels]:
         table, vocabulary = self.table, self.vocabulary
@@ -52,6 +55,8 @@ class _Reader:
                 groups[place].append(column)
         self._check_headings(groups)
         truths = self._truths([column for group in groups for column in group])
+        filled = {column for column in truths if not set(map(fold, set(table.column(column)))) <= EMPTY}
+        self.mentioned.update(place for place, group in enumerate(groups) if filled.intersection(group))
         by_finding = []
         for group in groups:
             answers = list(zip(*(truths[column] for column in group), strict=True)) or [()] * len(table.rows)
@@ -85,7 +90,7 @@ class _Reader:
         words, labels = {}, {}
         for cell, rows in table.by_cell(role).items():
             if cell:
-                self.vocabulary.places(cell, rows, table.faults)
+                self.mentioned.update(self.vocabulary.places(cell, rows, table.faults))
             words[cell] = fold(cell)
         for image, group in grouped(images, range(len(cells))).items():
             first: dict[str, int] = {}
@@ -98,6 +103,19 @@ class _Reader:
             answers = {word: truths[n] for word, n in first.items()}
             labels[image] = self._from_answers(answers, table.numbers[group[0]])
         return [labels[image] for image in images]
+
+    def refuse_unmentioned(self, labels: list[Labels]) -> None:
+        """A finding that was added to the study would otherwise be absent wherever nobody looked for it."""
+        table, vocabulary, distinct = self.table, self.vocabulary, set(labels)
+        if len(labels) < FEW_ROWS or not any(True in row for row in distinct):
+            return
+        for place, finding in enumerate(vocabulary.findings):
+            declared = place in self.mentioned | vocabulary.named | vocabulary.unlabelled
+            if not declared and {row[place] for row in distinct} == {False}:
+                table.faults.add(
+                    f"no row mentions {finding}. If this centre never labelled it, list it under `unlabelled`. "
+                    "If it was looked for and never seen, give this centre's word for it under `names`."
+                )
 
     def _check_headings(self, groups: list[list[int]]) -> None:
         table, vocabulary = self.table, self.vocabulary

@@ -56,12 +56,7 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
     """Beside corners, a width and height that nobody named are usually the image's own."""
     has = table.places.keys()
     corners = has & {"x2", "y2"} and not (sheet.columns.width or sheet.columns.height)
-    named_as_edge = "x" in has and fold(table.headings[table.places["x"]]) in (
-        "xmin",
-        "left",
-        "bboxx",
-        "boxx",
-    )
+    named_as_edge = "x" in has and fold(table.headings[table.places["x"]]) in ("xmin", "left", "bboxx", "boxx")
     sized = named_as_edge or has & {"width", "height"}
     extent = ["x2", "y2"] if corners else ["width", "height"] if sized else []
     roles = [] if "mask" in has and not has >= {"x", "y"} else ["x", "y", *extent]

@@ -33,7 +33,7 @@ class Annotation:
     lesions: tuple[Lesion, ...] = ()
     age: int | None = None
     sex: str | None = None
-    view: str | None = None
+    view: str | None = None  # PA, AP, LATERAL or PERHAPS_LATERAL
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,3 +50,4 @@ class Problem:
 class Matched:
     annotations: dict[str, Annotation]  # by path, for each kept image that has a row
     problems: list[Problem]
+    rejected: frozenset[str] = frozenset()  # the paths of the other files that have one

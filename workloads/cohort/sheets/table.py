@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 
 from workloads.cohort.centre import LabelSheet, LesionSheet
 from workloads.cohort.sheets.faults import Faults
@@ -65,6 +65,9 @@ class Table:
         if rows := [number for number, cell in zip(self.numbers, cells, strict=True) if not cell]:
             self.faults.add(f"{self.name(role)} is blank. Fill it in, or delete the row.", rows)
         return cells
+
+    def only(self, wanted: Sequence[bool]) -> "Table":
+        return replace(self, rows=list(compress(self.rows, wanted)), numbers=list(compress(self.numbers, wanted)))
 
     def name(self, role: str) -> str:
         return f"column {self.headings[self.places[role]]!r}"

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from workloads.cohort.case import Split
 from workloads.cohort.centre import Centre, LabelSheet
+from workloads.cohort.radiograph.selection import view_in
 from workloads.cohort.sheets.faults import MOST_FAULTS, Faults
 from workloads.errors import InputError, suggestion
 
@@ -32,7 +33,10 @@ def _words(listed: str) -> frozenset[str]:
 
 YES = _words("1 +1 + (+) yes y true t present positive pos 예 네 유 있음 양성 참 ✓ ✔")
 NO = _words("0 -0 (-) no n false f absent negative neg none 아니오 아니요 무 없음 음성 거짓")
-UNCERTAIN = _words("-1 ? ± +/- u uncertain unknown unsure equivocal indeterminate n/a 불확실 모름 미상 의심")
+UNCERTAIN = _words(
+    "-1 ? ± +/- u uncertain unknown unsure equivocal indeterminate possible suspected suspicious questionable "
+    "doubtful n/a 불확실 모름 미상 의심"
+)
 EMPTY = _words("na nan null <na> \\n") | {""}  # as R, pandas and databases write an empty cell
 NORMAL = _words("normal no_finding no_findings none negative 정상 없음 이상_없음 소견_없음")
 TOTALS = _words("total totals grand_total subtotal sum count mean average 합계 총계 소계 계 평균")
@@ -47,9 +51,8 @@ _SPLIT_WORDS: dict[Split, str] = {
 SPLITS = {word: split for split, listed in _SPLIT_WORDS.items() for word in _words(listed)}
 _SEX_WORDS = {"F": "f female woman 여 여자 여성", "M": "m male man 남 남자 남성", "O": "o other 기타"}
 SEXES = {word: sex for sex, listed in _SEX_WORDS.items() for word in _words(listed)}
-VIEWS = {"pa": "PA", "chestpa": "PA", "ap": "AP", "chestap": "AP"}
-LATERAL = "lateral"
-VIEWS |= dict.fromkeys(_words("lateral lat ll rl l chest_lat chest_lateral left_lateral right_lateral 측면"), LATERAL)
+LATERAL = "lateral"  # or any other view that is not frontal
+PERHAPS_LATERAL = "perhaps lateral"  # one image of its examination is, and only their tags could say which
 
 
 def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
@@ -63,6 +66,17 @@ def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
     for words, meaning in ((YES, True), (no_words, False), (UNCERTAIN, None), *declared):
         meanings |= dict.fromkeys(map(fold, words), meaning)
     return meanings
+
+
+def view_named(text: str) -> str | None:
+    """PA, AP or LATERAL, in any of the words that a DICOM tag may use."""
+    view = view_in(text.upper())
+    return LATERAL if view == "other" or fold(text) == "l" else view
+
+
+def person(patient: str) -> str:
+    """One spelling for p7 and P7, or for 0007 and the 7 that a spreadsheet leaves of it."""
+    return patient.casefold().lstrip("0") or patient[:1]
 
 
 def age_in_years(text: str) -> int | None:
@@ -83,6 +97,7 @@ class Vocabulary:
     spellings: Mapping[str, str]  # each folded word as the study file has it
     normal: frozenset[str]  # folded words that mean no finding at all
     unlabelled: frozenset[int]
+    named: frozenset[int]  # the findings that the study file gives this centre's words for
 
     @staticmethod
     def of(name: str, centre: Centre, findings: Sequence[str]) -> "Vocabulary":
@@ -107,6 +122,7 @@ class Vocabulary:
             spellings={fold(word): word for word in (*findings, *(word for word, _ in named), *centre.ignore)},
             normal=frozenset(word for word in (*NORMAL, *map(fold, centre.labels.absent)) if not meanings.get(word)),
             unlabelled=frozenset(map(findings.index, centre.unlabelled)),
+            named=frozenset(map(findings.index, centre.names)),
         )
 
     def words_in(self, cell: str) -> list[str]:

@@ -53,7 +53,7 @@ def test_words_for_yes_and_no(desk, pair):
     assert desk.labels(f"image;nodule;effusion\na;{yes};{no}") == {"a.dcm": (True, False)}
 
 
-@pytest.mark.parametrize("word", ["-1", "-1.0", "\N{MINUS SIGN}1", "?", "Uncertain", "N/A", "불확실"])
+@pytest.mark.parametrize("word", ["-1", "-1.0", "\N{MINUS SIGN}1", "?", "Uncertain", "Suspected", "N/A", "불확실"])
 def test_an_uncertain_label_is_unknown_whatever_a_blank_means(desk, word):
     assert desk.labels(f"{WIDE}a,{word},", sheet={"blank": "absent"}) == {"a.dcm": (None, False)}
 
@@ -142,7 +142,7 @@ def test_words_for_a_split(desk, word, split):
     assert desk.match(f"image,split,findings\na,{word},normal").annotations["a.dcm"].split == split
 
 
-@pytest.mark.parametrize(("one", "same"), [("p7", "p7"), ("p7", "P7"), ("7", "7.0")])
+@pytest.mark.parametrize(("one", "same"), [("p7", "p7"), ("p7", "P7"), ("7", "7.0"), ("0007", "7")])
 def test_a_patient_in_two_splits_is_refused(desk, one, same):
     content = f"image,Patient ID,split,findings\na,{one},train,normal\nb,{same},test,normal"
     assert "rows 2, 3: a patient is in more than one split (test and train)" in desk.error(content)
