@@ -95,8 +95,10 @@ def _find(reference: str, storage: str | None) -> "SavedModel":
 
 
 def _summary(predicted: "Predicted", model: "SavedModel", folder: "OutFolder") -> dict[str, Any]:
+    from workloads.evaluation.settings import ABNORMAL
+
     scored = [row for row in predicted.rows if not row.reason]
-    outcomes = (*model.findings, "abnormal")
+    outcomes = (*model.findings, ABNORMAL)
     summary = {
         "predictions": folder.table,
         "outputs": folder.own,

@@ -27,7 +27,7 @@ class Predicted:
 
 
 def predict(model: SavedModel, places: Sequence[str], out: OutFolder, on_ray: bool | None = None) -> Predicted:
-    sources = [source for source in find_sources(places) if not out.holds(source)]
+    sources = [source for source in find_sources(places) if not out.is_result(source)]
     if not sources:
         raise InputError(f"{', '.join(places)}: these are results, not images. Name a file, or a folder of them.")
     with lease(out.own, "these predictions"):

@@ -9,7 +9,5 @@ MODULES = {"dicom": ("highdicom",), "onnx": ("onnx", "onnxscript", "onnxruntime"
 
 def require_extra(name: str) -> None:
     if missing := [module for module in MODULES[name] if find_spec(module) is None]:
-        raise InputError(
-            f"This needs {', '.join(missing)}. Install the `{name}` extra: in the project's folder, "
-            f"run pip install '.[{name}]'"
-        )
+        # By the packages' own names, which serve however this project was installed.
+        raise InputError(f"This needs the `{name}` extra. Add it with: pip install {' '.join(missing)}")

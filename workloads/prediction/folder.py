@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass, field
+from functools import cached_property
 
 from workloads.cohort.private import write_table
 from workloads.cohort.radiograph import READER_VERSION, Polarity
@@ -22,7 +23,7 @@ from workloads.storage import Location
 
 TABLE = "predictions.csv"
 OUTPUTS = "outputs"
-OURS = re.compile(rf"{re.escape(TABLE)}$|model-[0-9a-f]{{16}}/")
+MODELS_FOLDER = re.compile(r"/model-[0-9a-f]{16}/")
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,25 @@ class Row:
 @dataclass(frozen=True)
 class OutFolder:
     root: Location
-    model: str  # a fingerprint of the model and of how files are read
+    model: str  # its fingerprint
     polarity: Polarity | None
     wanted: Wanted
 
     @staticmethod
     def of(root: Location, model: SavedModel, polarity: Polarity | None, wanted: Wanted) -> "OutFolder":
-        return OutFolder(root, fingerprint(model.fingerprint(), polarity, READER_VERSION), polarity, wanted)
+        return OutFolder(root, model.fingerprint(), polarity, wanted)
 
-    @property
+    @cached_property
     def own(self) -> Location:
-        return self.root / f"model-{self.model}"
+        return self.root / f"model-{fingerprint(self.model, self.polarity, READER_VERSION)}"
 
     @property
     def table(self) -> Location:
         return self.root / TABLE
 
-    def holds(self, source: Source) -> bool:
-        """Whether a job wrote this file, as happens when the output folder is inside an input folder."""
-        before, _, rest = source.location.uri.partition((self.root / "").uri)
-        return not before and OURS.match(rest) is not None
+    def is_result(self, source: Source) -> bool:
+        """Whether this or another job wrote the file, as happens when an output folder is inside an input folder."""
+        return source.location.name == TABLE or MODELS_FOLDER.search(source.location.uri) is not None
 
     def remember(self, rows: Iterable[Row]) -> None:
         """Only scored rows: a verdict is quick to reach again, and its cause may have been mended."""

@@ -33,7 +33,10 @@ class Predictor:
     def predict(self, image: str | Path | bytes, polarity: Polarity | None = None) -> Prediction:
         """Score a file, or its bytes. Raises `Rejected`, with the reason, if it is no frontal chest radiograph."""
         data = image if isinstance(image, bytes) else Location.of(image).read_bytes()
-        pixels = read_radiograph(data, polarity).pixels
+        return self.predict_pixels(read_radiograph(data, polarity).pixels)
+
+    def predict_pixels(self, pixels: np.ndarray) -> Prediction:
+        """Score a radiograph as `read_radiograph` gives it."""
         return self.predict_squares([resize(pixels, self.model.network.image_size)], [pixels.shape])[0]
 
     def predict_squares(self, squares: Sequence[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> list[Prediction]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pydicom
 import pytest
 
 from orchestrator.cluster.resources import Node, Workers
@@ -39,9 +40,9 @@ def hospital(tmp_path):
     return Hospital(tmp_path)
 
 
-def run(model, places, out, **wanted):
+def run(model, places, out, polarity=None, **wanted):
     out = out if isinstance(out, Location) else Location.of(out)
-    return predict(model, list(map(str, places)), OutFolder.of(out, model, None, Wanted(**wanted)))
+    return predict(model, list(map(str, places)), OutFolder.of(out, model, polarity, Wanted(**wanted)))
 
 
 def start(model, *arguments, cwd, **environment):
@@ -160,6 +161,22 @@ def test_another_model_neither_reuses_nor_replaces_results(model, hospital, tmp_
     assert (tmp_path / first["outputs"] / "maps.npy").read_bytes() == maps
 
 
+def test_an_earlier_jobs_results_among_the_images_are_not_scored(model, hospital, tmp_path):
+    file = hospital.add(1)
+    run(model, [hospital.images], hospital.images / "last week", overlays=True)
+    run(model, [hospital.images], tmp_path / "out")
+    assert list(table(tmp_path / "out")) == [str(file)]
+
+
+def test_running_again_with_a_polarity_gives_a_pacs_no_second_copy(model, tmp_path):
+    pytest.importorskip("highdicom")
+    file = write_planted(tmp_path / "planted.dcm")
+    for polarity in None, "photometric":
+        run(model, [file], tmp_path / "out", polarity, dicom=True)
+    first, second = (pydicom.dcmread(report).SOPInstanceUID for report in tmp_path.rglob("report.dcm"))
+    assert first == second
+
+
 def test_a_path_that_does_not_exist_is_refused_before_anything_is_written(model, hospital, tmp_path):
     with pytest.raises(InputError, match="typo does not exist"):
         run(model, [hospital.add(1), tmp_path / "typo"], tmp_path / "out")
@@ -168,7 +185,7 @@ def test_a_path_that_does_not_exist_is_refused_before_anything_is_written(model,
 
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "highdicom", None)
-    with pytest.raises(InputError, match=r"highdicom.*pip install '\.\[dicom\]'"):
+    with pytest.raises(InputError, match=r"`dicom` extra.*pip install highdicom$"):
         extras.require_extra("dicom")
 
 

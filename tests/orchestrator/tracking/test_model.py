@@ -22,13 +22,19 @@ from orchestrator.tracking.model import log_model
 from tests.hospital import picture, write_dicom
 from tests.models import TOLERANCE, random_model
 from tests.s3 import free_ports
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import read_radiograph, verdicts
 from workloads.errors import InputError
 from workloads.prediction.predictor import Predictor
 from workloads.prediction.served import Served
 from workloads.storage import Location
 
 LOOPBACK = build_opener(ProxyHandler({}))
+CRASHING_DECODER = """
+import os, signal
+sound = read_radiograph
+def read_radiograph(data, polarity):
+    return os.kill(os.getpid(), signal.SIGSEGV) if data == b"crash!" else sound(data, polarity)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -89,14 +95,14 @@ def test_the_logged_model_has_a_signature_and_neither_a_pickle_nor_a_local_path(
 
 def test_a_served_model_never_takes_text_for_a_path(logged, tmp_path):
     write_dicom(tmp_path / "chest.dcm", picture(1), "P1")
-    served = Served(Predictor(logged[0]))
+    served = Served(Predictor(logged[0]), read_radiograph)
     (row,) = served.predict(pd.DataFrame({"image": [str(tmp_path / "chest.dcm")]})).to_dict("records")
     assert (row["nodule"], row["reason"][:18]) == (None, "not a file's bytes")
     with pytest.raises(InputError, match="Did you mean 'photometric'"):
         served.predict(pd.DataFrame({"image": []}), {"polarity": "photometrc"})
 
 
-def test_a_registered_model_is_served_from_an_environment_without_this_project(logged, tmp_path):
+def test_a_registered_model_is_served_without_this_project_and_outlives_a_decoders_crash(logged, tmp_path):
     model, entry, folder = logged
     entry.client.create_registered_model("chest")
     entry.client.create_model_version("chest", f"runs:/{entry.id}/model", entry.id)
@@ -111,13 +117,17 @@ def test_a_registered_model_is_served_from_an_environment_without_this_project(l
     write_dicom(tmp_path / "chest.dcm", pixels, "P1")
     write_dicom(tmp_path / "side.dcm", pixels, "P1", ViewPosition="LL")
     images = [b64encode((tmp_path / name).read_bytes()).decode() for name in ("chest.dcm", "side.dcm")]
+    images.insert(0, b64encode(b"crash!").decode())
+    with (folder / "code/workloads/cohort/radiograph/__init__.py").open("a") as code:
+        code.write(CRASHING_DECODER)
     expected = Predictor(model).predict(tmp_path / "chest.dcm").cells()
     (port,) = free_ports(1)
     command = f"mlflow models serve -m models:/chest@champion --env-manager local --host 127.0.0.1 --port {port}"
     with subprocess.Popen(command.split(), cwd=tmp_path, env=environment, start_new_session=True) as server:
         try:
             for body in {"dataframe_records": [{"image": image} for image in images]}, {"inputs": {"image": images}}:
-                frontal, lateral = ask(f"http://127.0.0.1:{port}", server, body)
+                crash, frontal, lateral = ask(f"http://127.0.0.1:{port}", server, body)
+                assert crash["reason"] == verdicts.CRASHED
                 assert frontal == pytest.approx(expected | {"reason": ""}, abs=TOLERANCE)
                 assert lateral == dict.fromkeys(expected) | {"reason": verdicts.NOT_FRONTAL}
         finally:
