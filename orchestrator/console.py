@@ -14,6 +14,7 @@ stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 stdout = Console(markup=False, emoji=False, highlight=False)
 
 SECONDS_BETWEEN_LINES = 15
+TIME = "%H:%M:%S"  # begins each line of a job's log, which Ray does not stamp
 
 Advance = Callable[[str, int, int, str], None]
 """Called with a task's name, the work done, the total, and a note."""
@@ -21,6 +22,7 @@ Advance = Callable[[str, int, int, str], None]
 
 def start_logging() -> None:
     handler: logging.Handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", TIME))
     if stderr.is_terminal:
         handler = RichHandler(console=stderr, show_time=False, show_level=False, show_path=False)
         handler.highlighter = None  # type: ignore[assignment]
@@ -55,6 +57,6 @@ def _lines() -> Advance:
         when, before = shown.get(task, (-SECONDS_BETWEEN_LINES, -1))
         if done != before and (done == total or time.monotonic() - when >= SECONDS_BETWEEN_LINES):
             shown[task] = time.monotonic(), done
-            stderr.print(f"{task}: {done}/{total} {note}".rstrip(), soft_wrap=True)
+            stderr.print(f"{time.strftime(TIME)} {task}: {done}/{total} {note}".rstrip(), soft_wrap=True)
 
     return advance

@@ -1,12 +1,14 @@
 """The main job. Each step finds its output in the storage if it is there, so the same call also resumes."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 
 from orchestrator.check.preflight import require_ready
+from orchestrator.clock import Clock
 from orchestrator.cluster.resources import cluster_nodes, plan_workers
 from orchestrator.ingest.run import ingest
-from orchestrator.judge import judge_model, judge_training
 from orchestrator.lease import lease
 from orchestrator.planning import plan_evaluation, plan_training
 from orchestrator.runs import Results, Run
@@ -15,9 +17,11 @@ from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecord
 from orchestrator.train.job import Job
-from orchestrator.train.run import run_job_with_bars
+from orchestrator.train.run import QUEUEING, run_job_with_bars
 from workloads.cohort.store import Cohort
 from workloads.learning.model import SavedModel
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,29 +34,45 @@ class Finished:
 
 def run_study(study: Study, title: str | None = None) -> Finished:
     """Ingest, train on patches and then on whole images, score, judge each centre, and record."""
-    require_ready(study)
-    uri = tracking_uri(study.tracking.uri, study.storage)
-    cohort = ingest(study).cohort
-    job, run = plan_training(study, cohort, title)
-    return _carry_out(study, cohort, job, run, uri, lambda: judge_training(run, study, cohort, job.stages[-1]))
+    return _carry_out(study, lambda cohort: plan_training(study, cohort, title))
 
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
     """The same without the training."""
+    study = study.model_copy(update={"model": model.network})
+    return _carry_out(study, lambda cohort: plan_evaluation(study, cohort, model, all_images), model)
+
+
+def _carry_out(study: Study, plan: Callable[[Cohort], tuple[Job, Run]], model: SavedModel | None = None) -> Finished:
+    clock = Clock("checks")
     require_ready(study)
     uri = tracking_uri(study.tracking.uri, study.storage)
-    study = study.model_copy(update={"model": model.network})
+    clock.turn_to("ingest")
     cohort = ingest(study).cohort
-    job, run = plan_evaluation(study, cohort, model, all_images)
-    return _carry_out(study, cohort, job, run, uri, lambda: judge_model(run, study, cohort, model))
-
-
-def _carry_out(study: Study, cohort: Cohort, job: Job, run: Run, uri: str, judge: Callable[[], Results]) -> Finished:
+    clock.turn_to("fetching weights")
+    job, run = plan(cohort)
+    clock.turn_to(QUEUEING)
     with lease(run.folder, "this run"):
         run = run.begin()
         mlflow = Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
         if (results := run.results()) is None:
             with mlflow.following():
-                run_job_with_bars(job, lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers))
-                results = judge()
-        return Finished(run, results, mlflow.finish(), uri)
+                run_job_with_bars(
+                    job,
+                    lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers),
+                    lambda: import_module("orchestrator.judge"),  # a slow import, done while the workers start
+                    clock,
+                )
+                clock.turn_to("evaluation and report")
+                results = _judge(run, study, cohort, job, model)
+                clock.turn_to("MLflow")
+        clock.turn_to("MLflow")
+        run_id = mlflow.finish()
+    log.info("%s", clock)
+    return Finished(run, results, run_id, uri)
+
+
+def _judge(run: Run, study: Study, cohort: Cohort, job: Job, model: SavedModel | None) -> Results:
+    from orchestrator.judge import judge_model, judge_training
+
+    return judge_model(run, study, cohort, model) if model else judge_training(run, study, cohort, job.stages[-1])

@@ -17,7 +17,32 @@ tests:
           - exp_labels: {study: stuck, run: a, severity: critical}
             exp_annotations:
               summary: stuck has not moved for 20 minutes.
-              description: Look for pending nodes in `ray status`. Stopping the job and submitting it again loses no checkpoint.
+              description: The job's log says if it waits for room. Stopping the job and submitting it again loses no checkpoint.
+
+  - name: a job has vanished only if it ended unfinished and nothing took it up
+    interval: 1m
+    input_series:
+      - {series: 'ray_cxr_progress_time_seconds{study="killed", run="a"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_done_ratio{study="killed", run="a", task="Patches"}', values: 1x10 stale}
+      - {series: 'ray_cxr_done_ratio{study="killed", run="a", task="Whole images"}', values: 0+0.05x10 stale}
+      - {series: 'ray_cxr_progress_time_seconds{study="resumed", run="b", WorkerId="1"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_progress_time_seconds{study="resumed", run="b", WorkerId="2"}', values: _x15 900+60x20}
+      - {series: 'ray_cxr_done_ratio{study="resumed", run="b", task="Patches"}', values: 0+0.05x10 stale}
+      - {series: 'ray_cxr_progress_time_seconds{study="finished", run="c"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_done_ratio{study="finished", run="c", task="Patches"}', values: 0+0.098x10 stale}
+      - {series: 'ray_cxr_progress_time_seconds{study="pruned", run="d"}', values: 1+60x9 0 stale}
+      - {series: 'ray_cxr_done_ratio{study="pruned", run="d", task="Patches"}', values: 0+0.05x10 stale}
+      - {series: 'ray_cxr_progress_time_seconds{study="short", run="e"}', values: 1 61 stale}
+      - {series: 'ray_cxr_done_ratio{study="short", run="e", task="Patches"}', values: 0 0.5 stale}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: CxrJobVanished}
+      - eval_time: 25m
+        alertname: CxrJobVanished
+        exp_alerts:
+          - exp_labels: {study: killed, run: a, severity: critical}
+            exp_annotations:
+              summary: killed stopped before it was trained, and has not been resumed.
+              description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
 
   - name: a cold cache is no starvation, and a lasting wait is
     interval: 1m

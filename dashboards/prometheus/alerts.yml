@@ -8,7 +8,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.study }} has not moved for 20 minutes."
-          description: Look for pending nodes in `ray status`. Stopping the job and submitting it again loses no checkpoint.
+          description: The job's log says if it waits for room. Stopping the job and submitting it again loses no checkpoint.
+
+      # A dead driver exports nothing. A scrape can miss a short job's end, or any job's last steps, so those are let be.
+      - alert: CxrJobVanished
+        expr: |
+          min by (study, run) (max by (study, run, task) (max_over_time(ray_cxr_done_ratio[1h]))) < 0.9
+          and min by (study, run) (min_over_time(ray_cxr_progress_time_seconds[1h])) > 0
+          and max by (study, run) (max_over_time(ray_cxr_progress_time_seconds[1h]) - min_over_time(ray_cxr_progress_time_seconds[1h])) > 5 * 60
+          unless max by (study, run) (ray_cxr_progress_time_seconds)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.study }} stopped before it was trained, and has not been resumed."
+          description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
 
       - alert: CxrGpusStarved
         expr: max by (study, run) (ray_cxr_data_wait_ratio) > 0.25

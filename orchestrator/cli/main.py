@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns errors into messages and exit codes."""
 
+import gc
 import signal
 import sys
 from io import TextIOWrapper
@@ -37,3 +38,5 @@ def main() -> None:
     except (CxrError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
+    finally:
+        gc.freeze()  # or Python would spend a second collecting what is about to go anyway

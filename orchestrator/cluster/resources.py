@@ -1,5 +1,6 @@
 """How many workers a job gets, and what each one holds."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from orchestrator.cluster import runtime
 from workloads.errors import InputError
 
 CORES_FOR_A_GPU = 4  # enough to decode ahead of the fastest card
+BYTES_FOR_A_WORKER = 2e9  # PyTorch, a small network, and the processes that Ray starts around them
 # Ray tells a job nothing of its autoscaler's limits. These hold a group's most nodes, and each one's cores and GPUs.
 GPU_GROUP, CPU_GROUP = "CXR_GPU_GROUP", "CXR_CPU_GROUP"
 
@@ -18,6 +20,7 @@ GPU_GROUP, CPU_GROUP = "CXR_GPU_GROUP", "CXR_CPU_GROUP"
 class Node:
     cpus: int
     gpus: int
+    memory: float = math.inf  # in bytes; unknown until the node is up
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,10 @@ class Workers:
 
     def __str__(self) -> str:
         return f"{self.count} {'GPU' if self.gpu else 'CPU'} worker{'s' * (self.count > 1)}"
+
+    @property
+    def share(self) -> str:
+        return "a GPU and " * self.gpu + f"{self.cpus} core{'s' * (self.cpus > 1)}"
 
     @property
     def resources(self) -> dict[str, float]:
@@ -94,7 +101,7 @@ def _this_machine() -> Node:
 
 
 def _nodes(resources: Iterable[Mapping[str, float]]) -> list[Node]:
-    return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in resources]
+    return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0)), each.get("memory", 0)) for each in resources]
 
 
 def plan_workers(wanted: int | Literal["auto"], nodes: Sequence[Node], batch_size: int) -> Workers:
@@ -116,5 +123,6 @@ def plan_trials(
     """Each trial's workers, and how many trials run at once. Trials side by side beat DDP, so `auto` is one worker."""
     count = 1 if wanted == "auto" else wanted
     one = plan_workers(count, nodes, batch_size)  # refuses a trial that could never start
-    concurrent = min(trials, replace(one, cpus=1).room(nodes) // count)
+    room = sum(int(min(replace(one, cpus=1).room([node]), node.memory / BYTES_FOR_A_WORKER)) for node in nodes)
+    concurrent = max(min(trials, room // count), 1)
     return replace(plan_workers(count * concurrent, nodes, count * concurrent), count=count), concurrent

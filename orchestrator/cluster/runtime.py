@@ -13,8 +13,6 @@ import signal
 import sys
 import tempfile
 import threading
-from pathlib import Path
-from unittest.mock import patch
 
 from workloads.errors import CxrError, InputError
 
@@ -28,7 +26,7 @@ ON_ANY_CLUSTER = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's report waits up to 2 s for the next poll
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # by default a worker's end goes unnoticed for up to 2 s
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "5",  # how long a restart waits for workers that are gone
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process less at each start; a preempted node is a lost one
     "RAY_COLOR_PREFIX": "0",  # a job's log is a file
@@ -43,7 +41,12 @@ EMBEDDED = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # at Ray's 15, training would yield to every other process
+    "RAY_LOGGER_LEVEL": "critical",  # or the node's agent would log each second that it finds no dashboard
+    "RAY_enable_metrics_collection": "0",
+    "RAY_prestart_worker_first_driver": "0",  # the driver need not wait for idle workers
 }
+# No setting stops Ray from starting these. The first would ask the clouds' metadata addresses what it runs on.
+UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
 
 _USERS_OWN = {name: os.environ.get(name) for name in (*EMBEDDED, "RAY_AUTH_TOKEN")}
 
@@ -66,8 +69,6 @@ def prepare() -> None:
     """Set what Ray and MLflow read when imported. `orchestrator` calls this before any of its modules can."""
     for name, value in ON_ANY_CLUSTER.items():
         os.environ.setdefault(name, value)
-    if home := os.environ.pop("CXR_REAL_HOME", None):  # in a worker, which may need ~/.aws
-        os.environ["HOME"] = home
     # RAY_RAYLET_PID marks a Ray worker, which has inherited its cluster's settings.
     if is_embedded() and "RAY_RAYLET_PID" not in os.environ:
         os.environ.update(EMBEDDED)
@@ -117,17 +118,17 @@ def _join() -> None:
 
 
 def _start() -> None:
+    from unittest.mock import DEFAULT, patch
+
     import ray
-    from ray._private import ray_constants
+    from ray._private import node, ray_constants
 
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise CxrError("Ray would listen on every interface: import `orchestrator` before `ray`.")
     # Ray's sockets live here, and a socket's path ends at 107 bytes, which a user's TMPDIR may not leave.
     folder = tempfile.mkdtemp(prefix="cxr-", dir="/tmp")
     atexit.register(_stop, folder)
-    # Ray asks the clouds' metadata addresses what it runs on unless it finds this file in the home folder.
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    with patch.dict(os.environ, HOME=folder, CXR_REAL_HOME=str(Path.home())):
+    with patch.multiple(node.Node, **dict.fromkeys(UNUSED_SERVICES, DEFAULT)):
         ray.init(
             address="local",
             num_cpus=cores(),

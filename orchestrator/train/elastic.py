@@ -8,26 +8,26 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from ray.train import Result
 from ray.train.v2._internal.execution.controller.state import ReschedulingState
 from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ResizeDecision, ScalingDecision
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from orchestrator.cluster.resources import Workers, free_nodes, live_nodes
-from orchestrator.train.job import Job
+from orchestrator.train.job import Bulletin, Job
 
 SECONDS_BETWEEN_LOOKS = 2.0
 SECONDS_BETWEEN_BIDS = 30.0  # with no room at all; each one that fails fills a screen of the log
 SETTLING_SECONDS = 1.0  # until what a failed group held shows as free
 
 
-class ElasticTrainer(DataParallelTrainer):
-    def _initialize_and_run_controller(self, **settings: Any) -> Result:
-        assert self.train_loop_config
-        scaling: Any = self.scaling_config  # annotated as the first version's class
-        policy = AsManyAsFit(scaling, self.train_loop_config["workers"], self.train_loop_config["job"])
-        return super()._initialize_and_run_controller(**settings | {"scaling_policy": policy})
+class AllAtOnce(FixedScalingPolicy):
+    """For one machine. The base class would start an actor to talk to an autoscaler, and wait for it."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
 
 
 class AsManyAsFit(FixedScalingPolicy):
@@ -49,7 +49,9 @@ class AsManyAsFit(FixedScalingPolicy):
         if not self._did_not_start:
             return self._resize(self._workers.room(live_nodes()))  # the old group has not yet let go of its share
         time.sleep(SETTLING_SECONDS)
-        room = self._workers.room(free_nodes())
+        if not (room := self._workers.room(free_nodes())):
+            with suppress(OSError):
+                self._job.post(Bulletin())
         return self._resize(room) if room or time.monotonic() > self._next_bid else NoopDecision()
 
     def make_decision_for_running_worker_group(self, worker_group_state: Any, worker_group_status: Any) -> Any:

@@ -1,11 +1,24 @@
 """What the driver hands to Ray Train's workers. It imports no PyTorch, so that only they pay for that."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 
 from workloads.learning.recipe import ModelSettings
 from workloads.learning.stage import Stage
 from workloads.storage import Location
+
+SCORING = "Scoring"
+
+
+@dataclass(frozen=True)
+class Bulletin:
+    """How the job stands, as posted for the driver. With no workers, it is waiting for room."""
+
+    group: str = ""  # new at each start of the workers
+    workers: int = 0
+    images_per_second: float = 0.0
+    data_wait: float = 0.0
+    tasks: dict[str, tuple[int, int, str]] = field(default_factory=dict)  # the work done, the total, and a note
 
 
 @dataclass(frozen=True)
@@ -55,3 +68,9 @@ class Job:
     def stop(self) -> Location:
         """While this file exists, the workers save a checkpoint and end."""
         return self.folder / "stop"
+
+    def post(self, bulletin: Bulletin) -> None:
+        self.progress.write_json(asdict(bulletin))
+
+    def bulletin(self) -> Bulletin:
+        return Bulletin(**self.progress.read_json())

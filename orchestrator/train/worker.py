@@ -1,5 +1,6 @@
 """What each Ray Train worker does. PyTorch is imported inside, since the driver and controller load this too."""
 
+import gc
 import math
 import socket
 import time
@@ -7,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
+from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
-from orchestrator.train.job import Job, Scoring
+from orchestrator.train.job import SCORING, Bulletin, Job, Scoring
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, Diverged, InputError, Stopped
 
@@ -40,8 +42,11 @@ class SharedDevices(BackendConfig):
 
 def work(config: dict[str, Any]) -> CxrError | None:
     """Do the job. An error that a restart would only repeat is returned, since Ray retries whatever is raised."""
+    gc.disable()  # collecting would take a third of the time of importing PyTorch, and find nothing
     from workloads.learning.loop import train_stage
 
+    gc.freeze()
+    gc.enable()
     job: Job = config["job"]
     if not job.cohort.exists():  # on a node that joined after the checks
         raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
@@ -61,10 +66,11 @@ def _score(scoring: Scoring, cohort: Cohort, team: "Team", board: "_Board") -> N
     from workloads.learning.network import Network
     from workloads.learning.scoring import score
 
+    cases = [case for case in cohort.cases if case.split in scoring.splits]
+    board.post(SCORING, 0, len(cases), "images")
     network = Network(scoring.model, scoring.outputs)
     network.load(scoring.weights)
-    cases = [case for case in cohort.cases if case.split in scoring.splits]
-    scores = score(network.to(team.device), cohort, cases, team, partial(board.post, "Scoring", note="images"))
+    scores = score(network.to(team.device), cohort, cases, team, partial(board.post, SCORING, note="images"))
     if team.leads:
         scores.save(scoring.scores)
     team.wait()
@@ -78,7 +84,9 @@ def _team(workers: Workers, meeting_folder: str | None) -> Iterator["Team"]:
     from workloads.learning.team import Team
 
     context, device = ray.train.get_context(), get_device()
-    team = Team(device, context.get_world_rank(), context.get_world_size(), context.get_local_world_size())
+    # Other trials and jobs may hold the rest of the node's cores, and then need as much of its memory.
+    neighbours = max(context.get_local_world_size(), runtime.cores() // workers.cpus)
+    team = Team(device, context.get_world_rank(), context.get_world_size(), neighbours)
     torch.set_num_threads(1 if workers.gpu else workers.cpus)
     if workers.gpu:
         torch.cuda.set_device(device)
@@ -110,18 +118,17 @@ class _Board:
 
     def __init__(self, job: Job, team: "Team") -> None:
         self._job, self._leads = job, team.leads
-        self._state = {"group": uuid.uuid4().hex, "workers": team.size, "images_per_second": 0.0, "data_wait": 0.0}
-        self._tasks: dict[str, tuple[int, int, str]] = {}
+        self._bulletin = Bulletin(uuid.uuid4().hex, team.size)
         self._thread, self._posted, self._stop = ThreadPoolExecutor(1, "board"), 0.0, False
+        self._send()
 
     def post(self, task: str, done: int, total: int, note: str) -> None:
-        self._tasks[task] = done, total, note
-        if self._leads and (done == total or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS):
-            self._posted = math.inf  # until this one is through
-            self._thread.submit(self._exchange, self._state | {"tasks": dict(self._tasks)})
+        self._bulletin = replace(self._bulletin, tasks=self._bulletin.tasks | {task: (done, total, note)})
+        if done in (0, total) or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS:
+            self._send()
 
     def check_in(self, stage: str, at: "Progress") -> bool:
-        self._state |= {"images_per_second": at.images_per_second, "data_wait": at.data_wait}
+        self._bulletin = replace(self._bulletin, images_per_second=at.images_per_second, data_wait=at.data_wait)
         note = f"loss {at.loss:.3f}, {at.images_per_second:.0f} images/s, data wait {at.data_wait:.1%}"
         self.post({"patch": "Patches", "whole": "Whole images"}[stage], at.step, at.steps, note)
         return self._stop
@@ -129,8 +136,13 @@ class _Board:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _exchange(self, state: dict[str, Any]) -> None:
+    def _send(self) -> None:
+        if self._leads:
+            self._posted = math.inf  # until this one is through
+            self._thread.submit(self._exchange, self._bulletin)
+
+    def _exchange(self, bulletin: Bulletin) -> None:
         with suppress(OSError):  # the next post will do
             self._stop = self._job.stop.exists()
-            self._job.progress.write_json(state)
+            self._job.post(bulletin)
         self._posted = time.monotonic()

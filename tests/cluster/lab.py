@@ -44,6 +44,7 @@ class Lab:
         self.running, self._nodes_started = {}, 0
         for each in self.local, self.shared:
             each.mkdir()
+        (self.folder / "submit.log").touch()
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")  # or Ray would ask which cloud it is in
         self._server_secrets = {
             name: secrets.token_hex(16)

@@ -55,8 +55,8 @@ class Sight:
         return PHASES.index(self.phase) >= PHASES.index(phase) and under_way
 
     def has_moved_since(self, earlier):
-        if earlier.phase in TASKS:  # a new group posts only once it has taken some steps
-            return self.posted.get("group") not in (earlier.posted.get("group"), None)
+        if earlier.phase in TASKS:  # a new group names a task only once it has taken some steps
+            return self.posted.get("tasks") and self.posted["group"] != earlier.posted.get("group")
         return self.outputs - earlier.outputs
 
 

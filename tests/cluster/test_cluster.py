@@ -1,6 +1,7 @@
 """The commands on a head and two worker nodes. `make test-cluster` runs these."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -14,8 +15,9 @@ from orchestrator.check.preflight import check_tracking
 from orchestrator.study import load_study
 from tests.cluster.lab import HEAD, JOBS, MLFLOW, NODES
 from tests.cluster.studies import DEMO, EPOCHS, curve, result_of, study_file
-from tests.command import CXR, cxr, wait_until
+from tests.command import CXR, TINY, cxr, wait_until
 from tests.dashboards.prometheus import PROMETHEUS, queries, series
+from workloads.phantom import write_phantom
 from workloads.storage import Location
 
 pytestmark = pytest.mark.slow
@@ -55,6 +57,28 @@ def test_every_dashboard_query_finds_data_from_those_two_jobs(lab, demo):
     rules = requests.get(f"{PROMETHEUS}/api/v1/rules").json()["data"]["groups"][0]["rules"]
     assert {(rule["health"], rule["state"]) for rule in rules} == {("ok", "inactive")}
     lab.kill("prometheus")
+
+
+def test_a_job_behind_another_says_that_it_waits_for_room_and_for_how_long(lab):
+    study = write_phantom(lab.shared / "small", images=121, rows=96), "storage=s3://studies/queue", *TINY
+    start = len(lab.log)
+
+    def submit(*settings, until):
+        seen = lab.log[start:].count(until)
+        job = lab.submit("run", *study, "train.workers=2", *settings, "--json")
+        wait_until(lambda: job.poll() is not None or lab.log[start:].count(until) > seen)
+        return job, re.findall(r"Following (\S+)\.", lab.log)[-1]
+
+    first, first_id = submit("seed=0", "train.whole.epochs=5000", until="Whole images: ")
+    abandoned, abandoned_id = submit("seed=1", until="Waiting for room")
+    assert lab.submit("--stop", abandoned_id).wait() == 0
+    assert abandoned.wait() == 130
+    assert "Saving a checkpoint" not in lab.log[start:]
+    second, _ = submit("seed=1", until="Waiting for room")
+    assert lab.submit("--stop", first_id).wait() == 0
+    assert first.wait() == 130
+    result_of(lab, second)
+    assert re.search(r"\d\d:\d\d:\d\d Took .*waiting for room \d+ s", lab.log[start:])
 
 
 def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):

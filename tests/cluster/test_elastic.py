@@ -14,7 +14,8 @@ GPU_NODE = Node(8, 2)
 
 @pytest.fixture
 def cluster(monkeypatch):
-    cluster = SimpleNamespace(live=[GPU_NODE] * 3, free=[], job=SimpleNamespace(saved_at=100.0))
+    cluster = SimpleNamespace(live=[GPU_NODE] * 3, free=[], posted=[])
+    cluster.job = SimpleNamespace(saved_at=100.0, post=cluster.posted.append)
     monkeypatch.setattr(elastic, "live_nodes", lambda: cluster.live)
     monkeypatch.setattr(elastic, "free_nodes", lambda: cluster.free)
     monkeypatch.setattr(elastic, "SETTLING_SECONDS", 0)
@@ -43,6 +44,7 @@ def test_a_restart_keeps_its_size_unless_nodes_are_gone(cluster):
 def test_beside_another_job_it_takes_what_is_free_or_waits(cluster):
     assert cluster.after(RestartingState) == 4
     assert cluster.after(ReschedulingState) is None
+    assert [bulletin.workers for bulletin in cluster.posted] == [0]
     cluster.free = [Node(4, 1)]
     assert cluster.after(ReschedulingState) == 1
 

@@ -42,6 +42,12 @@ def test_concurrent_trials_always_fit_together(nodes, wanted, trials):
     assert workers.room(nodes) >= concurrent * wanted
 
 
+@pytest.mark.parametrize(("gigabytes", "expected"), [(64, (1, 16)), (9, (4, 4)), (1, (16, 1))])
+def test_no_more_trials_run_at_once_than_the_memory_holds(gigabytes, expected):
+    workers, concurrent = plan_trials("auto", [Node(16, 0, gigabytes * 1e9)], 32, 20)
+    assert (workers.cpus, concurrent) == expected
+
+
 def test_auto_counts_the_gpus_that_an_autoscaler_can_add(monkeypatch):
     monkeypatch.setenv("CXR_GPU_GROUP", "3,16,2")
     head, cpu_node, gpu_node = Node(0, 0), Node(32, 0), Node(16, 2)

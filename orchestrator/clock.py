@@ -1,0 +1,39 @@
+"""Where a job's time goes."""
+
+import time
+from collections import defaultdict
+
+WORTH_NAMING_SECONDS = 0.5
+
+
+class Clock:
+    """Charges each second to exactly one phase, so that the phases add up to the whole."""
+
+    def __init__(self, phase: str) -> None:
+        self._seconds = defaultdict[str, float](float)
+        self._phase, self._since = phase, time.monotonic()
+
+    def turn_to(self, phase: str) -> None:
+        now = time.monotonic()
+        self._seconds[self._phase] += now - self._since
+        self._phase, self._since = phase, now
+
+    def move(self, seconds: float, source: str, target: str) -> None:
+        """Name a part of a phase that someone else has timed."""
+        seconds = min(seconds, self.seconds().get(source, 0))
+        self._seconds[source] -= seconds
+        self._seconds[target] += seconds
+
+    def seconds(self) -> dict[str, float]:
+        """So far, the longest phase first."""
+        self.turn_to(self._phase)
+        return dict(sorted(self._seconds.items(), key=lambda item: -item[1]))
+
+    def __str__(self) -> str:
+        phases = self.seconds()
+        named = (f"{phase} {_spell(each)}" for phase, each in phases.items() if each >= WORTH_NAMING_SECONDS)
+        return f"Took {_spell(sum(phases.values()))}: {'; '.join(named) or 'nothing was left to do'}."
+
+
+def _spell(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
