@@ -1,17 +1,27 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: install demo test test-slow lint pins
+.PHONY: install demo test test-slow test-wheel lint pins
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+# Checked first, since an environment made by the wrong Python would outlive the mend.
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' \
+		|| { echo 'This needs Python 3.11 to 3.14. Name one, as in: make demo PYTHON=python3.12' >&2; exit 2; }
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,cluster,dicom,onnx]'
+
+$(BIN)/cxr: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --quiet --editable '.[dev,cluster,dicom,onnx]'
 	touch $@
 
-demo: install
+demo: $(BIN)/cxr
 	$(BIN)/cxr demo
 
 test: install
@@ -19,6 +29,9 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow --ignore tests/cluster
+
+test-wheel: install
+	PATH="$(abspath $(BIN)):$$PATH" tests/wheel.sh $(NEWEST_PYTHON)
 
 lint: install
 	$(BIN)/ruff check .
