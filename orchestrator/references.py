@@ -29,6 +29,11 @@ def find_run(reference: str, storage: Location | None = None, tracking_uri: str 
     return Run.open(run_folder(uri, _as_uri(reference)))
 
 
+def split_runs(text: str) -> list[str]:
+    """Runs joined by commas, unless that is a folder's path. Eight ids are too long a name to ask the disk about."""
+    return [text] if "/" in text and Location.of(text).exists() else text.split(",")
+
+
 def find_model(reference: str, storage: Location | None = None, tracking_uri: str | None = None) -> SavedModel:
     """A model that only MLflow has is fetched to a folder that ends with this process."""
     storages = _storages(storage)

@@ -38,7 +38,7 @@ def compare(
 
     from orchestrator.cli.run_view import how_to_open, show_comparison
     from orchestrator.compare import compare_runs, compare_settings, name_arms
-    from orchestrator.references import find_run
+    from orchestrator.references import find_run, split_runs
     from orchestrator.tracking.address import without_password
     from workloads.evaluation.settings import EvaluationSettings
 
@@ -47,7 +47,7 @@ def compare(
             done = compare_settings(studies, given[len(studies) :], vary or (), seeds)
         else:
             place = Location.of(storage) if storage else None
-            groups = [[each] if Location.of(each).exists() else each.split(",") for each in given]
+            groups = [split_runs(each) for each in given]
             done = compare_runs(
                 name_arms([[find_run(run, place) for run in group] for group in groups]), EvaluationSettings()
             )

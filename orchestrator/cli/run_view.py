@@ -15,6 +15,7 @@ from workloads.evaluation.centres import COMPARED, RATES
 from workloads.evaluation.comparison import Comparison
 from workloads.evaluation.contrast import Contrast
 from workloads.evaluation.metrics import Metrics
+from workloads.evaluation.verdict import with_interval
 from workloads.report.card import FEW_NOTE, positives, with_bounds
 from workloads.storage import Location
 
@@ -62,7 +63,8 @@ def _show(finished: Finished) -> None:
 
 def _table(centre: str, *headings: str) -> Table:
     return Table(
-        *(Column(centre, overflow="fold"), *headings),
+        Column(centre, overflow="fold"),
+        *headings,
         box=box.SIMPLE_HEAD,
         show_edge=False,
         caption_justify="left",
@@ -75,8 +77,8 @@ def _differences(centre: str, contrasts: Iterable[Contrast]) -> Table:
     rows: dict[str, dict[str, str]] = {}
     for each in contrasts:
         if each.metric in COMPARED:
-            gap = each.paired.difference
-            rows.setdefault(each.outcome, {})[each.metric] = f"{gap.value:+.2f} ({gap.low:+.2f},{gap.high:+.2f})"
+            cell = with_interval(each.paired.difference, "+.2f").replace(" (", "\n(")  # to fit 80 columns
+            rows.setdefault(each.outcome, {})[each.metric] = cell
     table = _table(centre, "AUC", *RATES)
     for outcome, cells in rows.items():
         table.add_row(outcome, *(cells.get(metric, "") for metric in COMPARED))

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.references import find_model, find_run
+from orchestrator.references import find_model, find_run, split_runs
 from orchestrator.runs import Run
 from orchestrator.tracking.address import embedded_uri
 from orchestrator.tracking.experiment import Experiment
@@ -72,3 +72,10 @@ def test_a_mistyped_database_is_not_created(tmp_path):
     with pytest.raises(InputError, match=r"typo\.db does not exist"):
         find_model("models:/chest/1", tracking_uri=f"sqlite:///{tmp_path}/typo.db")
     assert not list(tmp_path.iterdir())
+
+
+def test_commas_join_runs_unless_they_are_in_a_folders_name(tmp_path):
+    (folder := tmp_path / "a,b").mkdir()
+    ids = [f"{number:032x}" for number in range(10)]
+    assert split_runs(",".join(ids)) == ids
+    assert split_runs(str(folder)) == [str(folder)]

@@ -13,6 +13,7 @@ from workloads.evaluation.contrast import Contrast, contrast_verdict
 from workloads.evaluation.effort import effort
 from workloads.evaluation.history import History
 from workloads.evaluation.intervals import holm
+from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.paired import measure, pair_up, paired_t_test
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
@@ -51,14 +52,7 @@ class Comparison:
 
     def notes(self) -> list[str]:
         """What the verdicts allow for, and what was left out."""
-        notes = []
-        aimed = {each.outcome for each in self.contrasts if each.judged and each.metric in RATES}
-        weighted = [name for name in self.sample.findings if f"loss.positive_weights.{name}" in self.changes]
-        if weighted and not aimed:
-            notes.append(WEIGHT_ADVICE.format(finding=weighted[0] if len(weighted) == 1 else "FINDING"))
-        first = self.samples[self.arms[0].name]
-        if moved := [name for name, runs in self.samples.items() if _only_thresholds_differ(first, runs)]:
-            notes.append(f"For {listed(moved)}, only thresholds differ: the models, AUCs and maps are the reference's.")
+        notes = list(self._threshold_notes())
         if self.seeded:
             seeds = listed(f"{len(arm.runs)} of {arm.name}" for arm in self.arms if len(arm.runs) > 1)
             notes.append(f"Verdicts allow for the choice of test patients and of seeds (runs: {seeds}).")
@@ -81,6 +75,17 @@ class Comparison:
         if self.disputed:
             notes.append(f"Left out, since the runs' cohorts disagree: {counted(self.disputed, 'label')}.")
         return notes
+
+    def _threshold_notes(self) -> Iterator[str]:
+        """Why a sensitivity did not move, if it was meant to."""
+        reference, aimed = self.arms[0], _aimed(self.arms)
+        weighted = [name for name in self.sample.findings if f"loss.positive_weights.{name}" in self.changes]
+        if weighted and not aimed:
+            yield WEIGHT_ADVICE.format(finding=weighted[0] if len(weighted) == 1 else "FINDING")
+        for arm in self.arms[1:]:
+            if aimed and _same_models(self.samples[reference.name], self.samples[arm.name]):
+                yield f"{arm.name} scores as the reference does, so only its thresholds are compared."
+                yield from _unmoved(reference.runs[0].operating_points, arm.runs[0].operating_points)
 
     def lines(self) -> list[str]:
         reference = self.arms[0].name
@@ -107,9 +112,7 @@ def compare(arms: Sequence[Arm], settings: EvaluationSettings) -> Comparison:
     """Each further arm against the first. Raises InputError where a run has seen a test patient."""
     samples, disputed = common_samples(arms)
     centres = sorted({case.centre for case in samples[arms[0].name][0].cases})
-    points = [run.operating_points.by_outcome for arm in arms for run in arm.runs]
-    aimed = {outcome for each in points for outcome, point in each.items() if point.has_target}
-    found = [one for centre in centres for one in _contrasts(samples, centre, aimed, settings.resamples)]
+    found = [one for centre in centres for one in _contrasts(samples, centre, _aimed(arms), settings.resamples)]
     found.sort(key=lambda contrast: list(samples).index(contrast.arm))
     judged = {i: c.paired.p for i, c in enumerate(found) if c.judged and c.paired.p is not None}
     for i, p_holm in zip(judged, holm(list(judged.values())), strict=True):
@@ -120,7 +123,6 @@ def compare(arms: Sequence[Arm], settings: EvaluationSettings) -> Comparison:
 def _contrasts(
     samples: dict[str, list[Sample]], centre: str, aimed: set[str], resample_count: int
 ) -> Iterator[Contrast]:
-    """`aimed` holds the outcomes whose threshold has a target in some run."""
     (_, reference), *others = ((arm, [run.at(centre) for run in runs]) for arm, runs in samples.items())
     resamples = Resamples.draw(reference[0].cases, resample_count)
     before, outcomes = measure(reference, resamples), reference[0].outcomes
@@ -128,7 +130,7 @@ def _contrasts(
         t_tests = {
             ("auc", name): paired_t_test(reference, runs, i, resamples.patients) for i, name in enumerate(outcomes)
         }
-        same_models = _only_thresholds_differ(reference, runs)
+        same_models = bool(aimed) and _same_models(reference, runs)
         pairs = pair_up(before, measure(runs, resamples), reference[0].findings, same_models)
         for (metric, outcome), paired in pairs.items():
             traded = metric in RATES and outcome in aimed
@@ -137,13 +139,22 @@ def _contrasts(
                 yield Contrast(arm, centre, metric, outcome, paired, judged, t_tests.get((metric, outcome)))
 
 
-def _only_thresholds_differ(reference: Sequence[Sample], arm: Sequence[Sample]) -> bool:
-    pairs = list(zip(reference, arm, strict=False))
-    return (
-        len(reference) == len(arm)
-        and all(np.array_equal(a.probabilities, b.probabilities) for a, b in pairs)
-        and any((a.thresholds != b.thresholds).any() for a, b in pairs)
-    )
+def _aimed(arms: Sequence[Arm]) -> set[str]:
+    """The outcomes whose threshold has a target in some run."""
+    points = (run.operating_points.by_outcome for arm in arms for run in arm.runs)
+    return {outcome for each in points for outcome, point in each.items() if point.has_target}
+
+
+def _same_models(reference: Sequence[Sample], arm: Sequence[Sample]) -> bool:
+    return np.array_equal([run.probabilities for run in reference], [run.probabilities for run in arm])
+
+
+def _unmoved(before: OperatingPoints, after: OperatingPoints) -> Iterator[str]:
+    for outcome, point in after.by_outcome.items():
+        earlier = before.by_outcome.get(outcome, point)
+        if point.rule != earlier.rule and point.threshold == earlier.threshold:
+            images = counted(point.positives, "positive validation image")
+            yield f"Both rules give the same {outcome} threshold, on {images}. Set a harder target, or add images."
 
 
 def _flat(contrast: Contrast) -> dict[str, Any]:

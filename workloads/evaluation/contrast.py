@@ -54,6 +54,8 @@ def _ranking_verdict(contrasts: Sequence[Contrast]) -> list[str]:
 
 def _change(rate: Contrast) -> str:
     paired = rate.paired
+    if not paired.difference.value:
+        return f"{rate.metric} stayed at {paired.reference.value:.2f}"
     moved = f"from {paired.reference.value:.2f} to {paired.candidate.value:.2f}"
     figures = f"{moved}, by {with_interval(paired.difference, '+.2f')}"
     if rate.is_real:

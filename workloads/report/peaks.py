@@ -26,7 +26,7 @@ def peak_chart(title: str, cohort: Cohort, sample: Sample) -> Figure:
     for finding, axes in enumerate(grid):
         called = sample.probabilities[:, finding] >= sample.thresholds[finding]
         cases = [np.flatnonzero(called & (sample.labels[:, finding] == truth)) for truth in CALLS.values()]
-        places = [Counter(peak(sample.map(case, finding)) for case in some) for some in cases]
+        places = [Counter(peak(sample.map(case, finding)) for case in some.tolist()) for some in cases]
         most = max((count for each in places for count in each.values()), default=1)
         axes.imshow(backdrop, "gray", extent=(0, 1, 1, 0), alpha=0.6)
         for each, colour, filled in zip(places, coloured(CALLS).values(), (True, False), strict=True):

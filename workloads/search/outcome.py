@@ -37,6 +37,11 @@ class Outcome:
         said = [f"Trial {best.number} is the best of {len(self.trials)}: validation {self.objective} {best.score:.3f}."]
         if self.gain is None:
             said.append(f"The study's own settings {first.status}, so there is no gain to state.")
+        elif first.score == 1:
+            return [
+                *said,
+                "The study's own settings already reach 1. Set a harder objective, or add validation images.",
+            ]
         elif best is first:
             return [*said, "Those are the study's own settings: nothing that was tried beat them."]
         else:

@@ -100,7 +100,14 @@ def test_a_sensitivity_target_is_shown_with_what_it_gains_and_what_it_costs():
     assert 0 > lost.high > lost.value == pytest.approx(-(after & ~before)[~present].mean())
     assert f"For pneumothorax, sensitivity rose from {before[present].mean():.2f} to" in comparison.lines()[1]
     assert f"; specificity fell from {1 - before[~present].mean():.2f} to" in comparison.lines()[1]
-    assert "only thresholds differ" in comparison.notes()[0]
+    assert "only its thresholds are compared" in comparison.notes()[0]
+
+
+def test_a_target_that_moves_no_threshold_says_so():
+    run = make_run(CASES, auc=1 - 1e-9)
+    comparison = compared(run, refitted(run, pneumothorax={"sensitivity": 0.95}))
+    assert "For pneumothorax, sensitivity stayed at" in comparison.lines()[1]
+    assert "the same pneumothorax threshold" in comparison.notes()[1]
 
 
 def test_between_a_model_and_itself_the_luck_of_its_seed_cancels():
