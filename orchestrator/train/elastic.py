@@ -4,11 +4,14 @@ Ray's own elastic policy looks at the cluster every 20 s, keeps a killed driver'
 and grows at moments that lose work. This one reads the nodes when it decides, and grows just after a checkpoint.
 """
 
+import logging
 import time
 from contextlib import suppress
 from typing import Any
 
+from ray.train.v2._internal.execution.controller import controller
 from ray.train.v2._internal.execution.controller.state import ReschedulingState
+from ray.train.v2._internal.execution.failure_handling import default as failure_policy
 from ray.train.v2._internal.execution.scaling_policy import NoopDecision, ResizeDecision, ScalingDecision
 from ray.train.v2._internal.execution.scaling_policy.fixed import FixedScalingPolicy
 
@@ -16,7 +19,7 @@ from orchestrator.cluster.resources import Workers, free_nodes, live_nodes
 from orchestrator.train.job import Bulletin, Job
 
 SECONDS_BETWEEN_LOOKS = 2.0
-SECONDS_BETWEEN_BIDS = 30.0  # with no room at all; each one that fails fills a screen of the log
+SECONDS_BETWEEN_BIDS = 30.0  # with no room at all
 SETTLING_SECONDS = 1.0  # until what a failed group held shows as free
 
 
@@ -39,6 +42,11 @@ class AsManyAsFit(FixedScalingPolicy):
         self._did_not_start = False
         self._next_look = self._next_bid = 0.0
         self._saved_at: float | None = None  # as of the last look that found room
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        for module in controller, failure_policy:
+            module.logger.addFilter(is_news)
+        super().after_controller_start(train_run_context)
 
     def after_controller_state_update(self, previous_state: Any, current_state: Any) -> None:
         self._did_not_start = isinstance(current_state, ReschedulingState)
@@ -72,3 +80,8 @@ class AsManyAsFit(FixedScalingPolicy):
         """With no room, one worker waits for its place, and so shows the autoscaler what is wanted."""
         self._next_bid = time.monotonic() + SECONDS_BETWEEN_BIDS
         return ResizeDecision(max(min(room, self._workers.count), 1), self._workers.resources)
+
+
+def is_news(record: logging.LogRecord) -> bool:
+    """Ray logs each bid that finds no room as a failure of the training, with two screens of traceback."""
+    return "The worker group startup timed out" not in record.getMessage()

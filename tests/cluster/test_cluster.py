@@ -78,6 +78,7 @@ def test_a_job_behind_another_says_that_it_waits_for_room_and_for_how_long(lab):
     assert lab.submit("--stop", first_id).wait() == 0
     assert first.wait() == 130
     result_of(lab, second)
+    assert "Traceback" not in lab.log[start:]
     assert re.search(r"\d\d:\d\d:\d\d Took .*waiting for room \d+ s", lab.log[start:])
 
 

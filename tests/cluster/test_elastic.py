@@ -1,9 +1,11 @@
 """The sizes that the worker group is given. test_faults.py loses real nodes."""
 
+import logging
 from types import SimpleNamespace
 
 import pytest
-from ray.train import ScalingConfig
+from ray.train import ControllerError, FailureConfig, ScalingConfig
+from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerGroupStartupTimeoutError
 from ray.train.v2._internal.execution.controller.state import ReschedulingState, RestartingState
 
 from orchestrator.cluster.resources import Node, Workers
@@ -31,7 +33,7 @@ def cluster(monkeypatch):
         decision = policy.make_decision_for_running_worker_group(SimpleNamespace(num_workers=size), None)
         return getattr(decision, "num_workers", None)
 
-    cluster.after, cluster.running = after, running
+    cluster.policy, cluster.after, cluster.running = policy, after, running
     return cluster
 
 
@@ -47,6 +49,17 @@ def test_beside_another_job_it_takes_what_is_free_or_waits(cluster):
     assert [bulletin.workers for bulletin in cluster.posted] == [0]
     cluster.free = [Node(4, 1)]
     assert cluster.after(ReschedulingState) == 1
+
+
+def test_finding_no_room_is_not_logged_as_a_failure_but_a_failure_is(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(cluster.policy, "_send_resource_request", lambda: None)
+    cluster.policy.after_controller_start(SimpleNamespace(run_id="0"))
+    monkeypatch.setattr(elastic.failure_policy.logger, "handlers", [caplog.handler])
+    caplog.set_level(logging.INFO, elastic.failure_policy.logger.name)
+    for error in WorkerGroupStartupTimeoutError(4), WorkerGroupStartupFailedError("a worker crashed"):
+        elastic.failure_policy.DefaultFailurePolicy(FailureConfig()).make_decision(ControllerError(error))
+    assert "a worker crashed" in caplog.text
+    assert "timed out" not in caplog.text
 
 
 def test_with_no_gpu_node_up_it_asks_for_one_gpu(cluster):

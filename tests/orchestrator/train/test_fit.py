@@ -13,7 +13,6 @@ UNUSED = ("dashboard.py", "monitor.py", "DatasetManager", "PlacementGroupCleaner
 
 def test_an_embedded_run_starts_only_what_it_uses_leaves_nothing_and_says_where_its_time_went(tmp_path):
     study = write_phantom(tmp_path, images=121, rows=96), *TINY
-    subprocess.run([CXR, "ingest", *study], check=True, capture_output=True)
     started = {}
 
     def note_processes():
