@@ -1,8 +1,8 @@
 """Time `cxr ingest`: beside MONAI on full-size files, and alone on very many small ones.
 
-python benchmarks/ingest.py make DIR      writes the files, about 2.5 GB
+python benchmarks/ingest.py make DIR      writes the full-size files, about 1.7 GB
 python benchmarks/ingest.py peer DIR      beside MONAI, which needs python-gdcm for JPEG Lossless
-python benchmarks/ingest.py scale DIR     15,000 and 150,000 small images
+python benchmarks/ingest.py scale DIR     writes and ingests 3,000 and 30,000 small images
 """
 
 import argparse
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -23,9 +24,10 @@ import numpy as np
 ROWS, COLUMNS, SIZE = 2500, 2250, 1024
 # More than a batch holds, so that no batch meets a picture twice. Further files are hard links to these.
 PICTURES = 65
-FILES = {"uncompressed": 2000, "JPEG Lossless": 240, "JPEG-LS": 230, "JPEG 2000": 65}
+# About half a minute of MONAI's time each.
+FILES = {"uncompressed": 600, "JPEG Lossless": 240, "JPEG-LS": 230, "JPEG 2000": 65}
 START_FILES = 4  # a run this short is all start-up
-SCALES = (15_000, 150_000)
+SCALES = (3_000, 30_000)  # without Ray, and with it
 CXR = Path(sys.executable).with_name("cxr")
 
 
@@ -100,11 +102,15 @@ def write_study(folder: Path, names: list[str], size: int) -> None:
 
 
 def make(root: Path) -> None:
-    for name in *FILES, "start", *map(str, SCALES):
+    for name in *FILES, "start":
         (root / name / "images").mkdir(parents=True)
-    for number, pixels in enumerate(chests()):
+
+    def write(number: int, pixels: np.ndarray) -> None:
         for syntax in FILES:
             (root / syntax / "images" / f"{number:04}.dcm").write_bytes(dicom(pixels, syntax))
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(write, range(PICTURES), chests()))
     for name, count in (FILES | {"start": START_FILES}).items():
         source = root / (name if name in FILES else "uncompressed") / "images"
         names = [f"{number:04}.dcm" for number in range(count)]
@@ -113,14 +119,15 @@ def make(root: Path) -> None:
                 file.hardlink_to(source / f"{number % PICTURES:04}.dcm")
         write_study(root / name, names, SIZE)
 
+
+def make_small(folder: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     header = dicom(np.zeros((40, 40), np.uint16), "uncompressed")[: -2 * 40 * 40]
-    for count in SCALES:
-        folder, names = root / str(count), [f"{n // 1000:03}/{n:06}.dcm" for n in range(count)]
-        for file in (folder / "images" / name for name in names):
-            file.parent.mkdir(exist_ok=True)
-            file.write_bytes(header + rng.integers(0, 4096, (40, 40), np.uint16).tobytes())
-        write_study(folder, names, 32)
+    names = [f"{n // 1000:03}/{n:06}.dcm" for n in range(count)]
+    for file in (folder / "images" / name for name in names):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(header + rng.integers(0, 4096, (40, 40), np.uint16).tobytes())
+    write_study(folder, names, 32)
 
 
 def monai(folder: Path) -> None:
@@ -176,7 +183,8 @@ def peer(root: Path) -> None:
 def scale(root: Path) -> None:
     print("| images | first ingest s | nothing new s | driver's peak MB |")
     for count in SCALES:
-        shutil.rmtree(root / str(count) / "runs", ignore_errors=True)
+        shutil.rmtree(root / str(count), ignore_errors=True)
+        make_small(root / str(count), count)
         first, again = ingest(root / str(count), count), ingest(root / str(count), 0)
         peak = max(first.peak_mb, again.peak_mb)
         print(f"| {count:,} | {first.seconds:.1f} | {again.seconds:.1f} | {peak:.0f} |", flush=True)

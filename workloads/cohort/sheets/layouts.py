@@ -40,7 +40,7 @@ def _any_present(labels: Iterable[bool | None]) -> bool | None:
     return True if True in seen else None if None in seen else False
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Reader:
     table: Table
     sheet: LabelSheet

@@ -70,7 +70,7 @@ def truth_words(sheet: LabelSheet, used: set[str]) -> dict[str, bool | None]:
 
 def view_named(text: str) -> str | None:
     """PA, AP or LATERAL, in any of the words that a DICOM tag may use."""
-    view = view_in(text.upper())
+    view = view_in(plain(text).upper())
     return LATERAL if view == "other" or fold(text) == "l" else view
 
 
@@ -81,10 +81,10 @@ def person(patient: str) -> str:
 
 def age_in_years(text: str) -> int | None:
     """From 57, 57.5, 057Y, 018M or 57세. Ages from 90 are rare enough to identify, so all are 90."""
-    found = re.fullmatch(r"(\d{1,3})(?:[.,]\d+)?\s*(y|yrs?|years?|세|\+|m|w|d)?", text.casefold())
+    found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?(?:e\+0\d)?)\s*(y|yrs?|years?|세|\+|m|w|d)?", plain(text))
     if not found:
         return None
-    years = int(found[1]) // {"m": 12, "w": 52, "d": 365}.get(found[2], 1)
+    years = int(float(found[1].replace(",", "."))) // {"m": 12, "w": 52, "d": 365}.get(found[2], 1)
     return min(years, 90) if years <= 125 else None
 
 

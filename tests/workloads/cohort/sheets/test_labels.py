@@ -149,7 +149,7 @@ def test_a_patient_in_two_splits_is_refused(desk, one, same):
 
 
 @pytest.mark.parametrize(
-    ("cell", "age"), [("057Y", 57), ("57.9", 57), ("018M", 1), ("101", 90), ("412", None), ("", None)]
+    ("cell", "age"), [("057Y", 57), ("57.9", 57), ("5.7e+01", 57), ("018M", 1), ("101", 90), ("412", None), ("", None)]
 )
 def test_age_is_in_years_and_stops_at_ninety(desk, cell, age):
     assert desk.match(f"image,age,findings\na,{cell},normal").annotations["a.dcm"].age == age

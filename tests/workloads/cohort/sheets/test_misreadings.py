@@ -57,7 +57,7 @@ def test_a_sheet_that_says_no_throughout_is_believed(desk, headings, row):
     assert desk.labels(sheet)["a.dcm"][1] is False
 
 
-@pytest.mark.parametrize("lateral", ["Lateral,", ",LL", ",L", ",Chest lat. (left)", ",LAO", ",측면"])
+@pytest.mark.parametrize("lateral", ["Lateral,", ",LL", ",\uff2c\uff2c", ",L", ",Chest lat. (left)", ",LAO", ",측면"])
 def test_a_lateral_row_is_known_by_any_column_of_views_and_needs_no_labels_or_image(desk, lateral):
     rows = f"a,Frontal,AP supine,1,0\nb,{lateral},,\ngone,{lateral},0,0\nc,,PA and lateral,0,1"
     matched = desk.match(f"image,Frontal/Lateral,AP/PA,nodule,effusion\n{rows}")
