@@ -57,7 +57,7 @@ def _fit(job: Job, workers: Workers) -> None:
             scaling_config=ScalingConfig(
                 num_workers=workers.count, use_gpu=workers.gpu, resources_per_worker=workers.resources
             ),
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[call-arg]  # annotated as the first version's class
                 name=f"{job.folder.name}-{uuid.uuid4().hex[:6]}",
                 storage_path=scratch,
                 failure_config=FailureConfig(max_failures=RESTARTS),
