@@ -1,7 +1,6 @@
 """The main job. Each step finds its output in the storage if it is there, so the same call also resumes."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -11,6 +10,7 @@ from orchestrator.cluster.resources import cluster_nodes, plan_workers
 from orchestrator.ingest.run import ingest
 from orchestrator.lease import lease
 from orchestrator.planning import plan_evaluation, plan_training
+from orchestrator.pretrained import pretrained_weights
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
@@ -34,23 +34,30 @@ class Finished:
 
 def run_study(study: Study, title: str | None = None) -> Finished:
     """Ingest, train on patches and then on whole images, score, judge each centre, and record."""
-    return _carry_out(study, lambda cohort: plan_training(study, cohort, title))
+    clock = Clock("checks")
+    require_ready(study)
+    clock.turn_to("fetching weights")
+    pretrained_weights(study.model, study.storage)  # if they are missing, say so before a long ingest
+    clock.turn_to("ingest")
+    cohort = ingest(study).cohort
+    job, run = plan_training(study, cohort, title)
+    return _carry_out(study, cohort, job, run, clock)
 
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
     """The same without the training."""
-    study = study.model_copy(update={"model": model.network})
-    return _carry_out(study, lambda cohort: plan_evaluation(study, cohort, model, all_images), model)
-
-
-def _carry_out(study: Study, plan: Callable[[Cohort], tuple[Job, Run]], model: SavedModel | None = None) -> Finished:
-    clock = Clock("checks")
+    clock, study = Clock("checks"), study.model_copy(update={"model": model.network})
     require_ready(study)
-    uri = tracking_uri(study.tracking.uri, study.storage)
     clock.turn_to("ingest")
     cohort = ingest(study).cohort
-    clock.turn_to("fetching weights")
-    job, run = plan(cohort)
+    job, run = plan_evaluation(study, cohort, model, all_images)
+    return _carry_out(study, cohort, job, run, clock, model)
+
+
+def _carry_out(
+    study: Study, cohort: Cohort, job: Job, run: Run, clock: Clock, model: SavedModel | None = None
+) -> Finished:
+    uri = tracking_uri(study.tracking.uri, study.storage)
     clock.turn_to(QUEUEING)
     with lease(run.folder, "this run"):
         run = run.begin()

@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 # The original ImageNet weights, which the paper and the recipes start from; timm's default for these is another set.
 TORCHVISION = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+HUB_SECONDS = 15
 
 
 def pretrained_weights(model: ModelSettings, storage: Location) -> Location | None:
@@ -43,13 +44,15 @@ def _read(file: Location) -> bytes:
 
 
 def _download(backbone: str) -> bytes:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     repository, name = _repository(backbone), "model.safetensors"
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
         return Path(cached).read_bytes()
     log.info("Fetching %s from huggingface.co.", repository)
     try:
+        # The download would retry for minutes where a firewall drops its packets.
+        get_hf_file_metadata(hf_hub_url(repository, name), timeout=HUB_SECONDS)
         return Path(hf_hub_download(repository, name)).read_bytes()
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise CxrError(

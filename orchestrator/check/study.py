@@ -66,7 +66,8 @@ def _sheets(study: Study) -> Remarks:
             complete = False
             yield "error", str(error)
             continue
-        positives = {f: sum(bool(row.labels[i]) for row in rows) for i, f in enumerate(study.findings)}
+        labelled = [(i, finding) for i, finding in enumerate(study.findings) if finding not in centre.unlabelled]
+        positives = {finding: sum(bool(row.labels[i]) for row in rows) for i, finding in labelled}
         yield "ok", f"{name} has labels for {len(rows):,} images"
         if few := [f"{f} ({count})" for f, count in positives.items() if count < FEW_POSITIVES]:
             yield "warning", f"{name} has too few positives to judge {', '.join(few)}"

@@ -43,11 +43,13 @@ def run(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) 
     if advice := weight_advice(settings):
         log.warning(advice)
 
-    from orchestrator.cli.run_view import emit_run
     from orchestrator.pipeline import run_study
 
     with stdout_to_stderr():
         finished = run_study(settings)
+
+    from orchestrator.cli.run_view import emit_run  # it imports scikit-learn, which training should not wait for
+
     emit_run(finished, as_json)
 
 

@@ -122,13 +122,18 @@ def _start() -> None:
 
     import ray
     from ray._private import node, ray_constants
+    from ray.job_config import JobConfig
 
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise CxrError("Ray would listen on every interface: import `orchestrator` before `ray`.")
     # Ray's sockets live here, and a socket's path ends at 107 bytes, which a user's TMPDIR may not leave.
     folder = tempfile.mkdtemp(prefix="cxr-", dir="/tmp")
     atexit.register(_stop, folder)
-    with patch.multiple(node.Node, **dict.fromkeys(UNUSED_SERVICES, DEFAULT)):
+    with (
+        patch.multiple(node.Node, **dict.fromkeys(UNUSED_SERVICES, DEFAULT)),
+        # Or Ray puts the working folder first on its workers' path, where a user's own files would hide libraries.
+        patch.object(JobConfig, "_runtime_env_has_working_dir", return_value=True),
+    ):
         ray.init(
             address="local",
             num_cpus=cores(),

@@ -77,8 +77,9 @@ def _run_trials(search: Search, deadline: float) -> None:
     log.info("Running %d trials, %d at a time, to maximise %s.", count, concurrent, search.objective)
     # A trial only drives its workers. It holds no core, and stays on this node, which outlives the others.
     here = {f"node:{ray.util.get_node_ip_address()}": 0.001}
+    rays_own = ray.get_runtime_context().get_temp_dir()
     # Whatever its verbosity, Tune prints a banner that points at its scratch folder.
-    with tempfile.TemporaryDirectory(prefix="cxr-tune-") as scratch, redirect_stdout(StringIO()):
+    with tempfile.TemporaryDirectory(prefix="tune-", dir=rays_own) as scratch, redirect_stdout(StringIO()):
         tune.Tuner(
             tune.with_resources(
                 tune.with_parameters(run_trial, objective=search.objective), tune.PlacementGroupFactory([here])

@@ -38,6 +38,7 @@ def first(tmp_path_factory):
     tree["centres"][ODD] = tree["centres"].pop("SNUBH")
     study.write_text(yaml.safe_dump(tree))
     (home := folder / "home").mkdir()
+    (home / "timm.py").write_text("raise SystemExit('a file in the working folder hid a library')")
     trace = []
     if shutil.which("strace"):
         trace = [
@@ -88,7 +89,7 @@ def test_a_run_connects_to_nothing_but_loopback(first):
     assert contacted
     assert listening
     assert contacted | listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    assert {each.name for each in (first.folder / "home").iterdir()} <= {".cache", ".config"}  # Matplotlib's fonts
+    assert {each.name for each in (first.folder / "home").iterdir()} <= {"timm.py", ".cache", ".config"}  # fonts
 
 
 def test_every_test_image_is_scored_once_and_the_metrics_follow_from_the_predictions(first):

@@ -45,8 +45,8 @@ class Learner:
         if self.batch_norm == "shared":
             convert_sync_batchnorm(self.network)  # PyTorch's own would drop the activation that timm fuses in
 
-        self._parameters = [each for each in self.network.parameters() if each.requires_grad]
-        self._optimiser = make_optimiser(stage, self._parameters)
+        self._optimiser = make_optimiser(stage, self.network)
+        self._parameters = [each for group in self._optimiser.param_groups for each in group["params"]]
         self._scaler = torch.GradScaler(enabled=hardware.precision(team.device) == torch.float16)
         self._ddp = None
         if team.size > 1:
@@ -69,7 +69,8 @@ class Learner:
     def step(self, batch: Sequence[Example], loaded: Iterator[Batch], side: int, rate: float) -> Tensor:
         """Learn from `batch`, whose `passes` come next in `loaded`. Returns this worker's part of its loss."""
         loss = self.backward(batch, loaded, side)
-        self._optimiser.param_groups[0]["lr"] = rate
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate * group["share"]
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self._optimiser.zero_grad()

@@ -88,8 +88,8 @@ class _Loop:
                 continue
             tally.loss += self.finite(self.team.sum(torch.stack(losses).sum()).item())
             tally.seconds += time.monotonic() - since
-            losses, since = [], time.monotonic()
             self.check_in()
+            losses, since = [], time.monotonic()
 
     def check_in(self) -> None:
         tally = self.state.tally

@@ -1,26 +1,33 @@
 """The two optimisers, and their learning rates as plain functions of the step, which a resume need not save."""
 
 import math
-from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
-from torch import nn
 
+from workloads.learning.network import Network
 from workloads.learning.stage import Stage
 
 SGD_MOMENTUM = 0.9
 SGD_DECAY = 5e-5  # Keras's decay of the rate, which is not weight decay
 WEIGHT_DECAY = 0.05
 WARM_UP = 0.1  # of a stage's steps
+# AdamW's rate for each quarter of the backbone, from the input on: ImageNet's early layers need the least change.
+RATE_SHARES = (0.35, 0.5, 0.7, 1.0)
 
 
-def make_optimiser(stage: Stage, parameters: Sequence[nn.Parameter]) -> torch.optim.Optimizer:
+def make_optimiser(stage: Stage, network: Network) -> torch.optim.Optimizer:
+    """Each parameter group has the `share` of the stage's rate at which it learns."""
+    parameters = [each for each in network.parameters() if each.requires_grad]
     if stage.train.optimiser == "sgd":
-        optimiser = torch.optim.SGD(parameters, momentum=SGD_MOMENTUM, fused=True)
+        optimiser = torch.optim.SGD([{"params": parameters, "share": 1.0}], momentum=SGD_MOMENTUM, fused=True)
         # Fused SGD leaves its momentum uninitialised when fp16 scaling makes it skip the first step.
         optimiser.state.update({each: {"momentum_buffer": torch.zeros_like(each)} for each in parameters})
         return optimiser
-    return torch.optim.AdamW(parameters, weight_decay=WEIGHT_DECAY, fused=True)
+    quarter = len(list(network.backbone.parameters())) // len(RATE_SHARES)
+    bounds = pairwise([*(i * quarter for i in range(len(RATE_SHARES))), len(parameters)])  # the head comes last
+    groups = [{"params": parameters[a:b], "share": share} for (a, b), share in zip(bounds, RATE_SHARES, strict=True)]
+    return torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
 
 
 def learning_rate(stage: Stage, step: int, steps: int) -> float:

@@ -49,11 +49,12 @@ class TrainSettings(Settings):
     whole: Schedule = Field(description="The whole-image stage.")
     optimiser: Literal["sgd", "adamw"] = Field(description="The paper's SGD with decay, or AdamW in one cycle.")
     sampling: Literal["all", "smallest"] = Field(
-        description="An epoch holds every image, or of each class as many as the smallest class has."
+        description="An epoch holds every image (twice if a lesion is drawn), or of each class as many as the smallest."
     )
     small_share: float = Field(
-        ge=0, lt=1, description="This share of the whole-image epochs comes first, at five eighths of the side."
+        ge=0, lt=1, description="This share of the whole-image epochs comes first, at half and then 3/4 of the side."
     )
+    zoom: float = Field(ge=0, le=0.5, description="Enlarge a training image by up to this share, or shrink it by 0.1.")
     mirror: bool = Field(description="Mirror half of the training images.")
     keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
     images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
@@ -86,10 +87,11 @@ RECIPES: dict[str, dict[str, Any]] = {
         "model": {"pooling": "log-sum-exp", "fine_map": True},
         "train": {
             "patch": {"epochs": 2, "learning_rate": 3e-4, "batch_size": 32},
-            "whole": {"epochs": 8, "learning_rate": 3e-4, "batch_size": 32},
+            "whole": {"epochs": 15, "learning_rate": 7e-4, "batch_size": 32},
             "optimiser": "adamw",
             "sampling": "all",
-            "small_share": 0.625,
+            "small_share": 0.8,
+            "zoom": 0.3,
             "mirror": True,
             "keep": "best-auc",
         },
@@ -103,6 +105,7 @@ RECIPES: dict[str, dict[str, Any]] = {
             "optimiser": "sgd",
             "sampling": "smallest",
             "small_share": 0,
+            "zoom": 0.1,
             "mirror": False,
             "keep": "lowest-loss",
         },

@@ -33,14 +33,13 @@ class Sampler:
         self._stage, self._findings = stage, cohort.findings
         training, validation = stage.cases(cohort, "train"), stage.cases(cohort, "validation")
         self._drawn = {lesion.finding for case in training for lesion in case.lesions}
-        self._augmentation = Augmentation(mirror=stage.train.mirror)
+        self._augmentation = Augmentation(zoom_in=stage.train.zoom, mirror=stage.train.mirror)
         random = self._random(0)
         if stage.name == "patch":
             self._classes = _patch_classes(training, self._findings, random)
             held_out = [source for group in _patch_classes(validation, self._findings, random) for source in group]
         else:
-            everyone = stage.train.sampling == "all"
-            self._classes = [[Source(case) for case in training]] if everyone else _whole_classes(training)
+            self._classes = _everyone(training) if stage.train.sampling == "all" else _whole_classes(training)
             # Every centre gets a validation curve; only the stage's own take part in choosing an epoch.
             held_out = [Source(case) for case in cohort.cases if case.split == "validation"]
         self.validation = [self._example(source, _still(source)) for source in held_out]
@@ -85,6 +84,11 @@ def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str
         None if finding not in drawn else True if finding in inside else False if label is False else None
         for finding, label in zip(findings, case.labels, strict=True)
     )
+
+
+def _everyone(cases: Sequence[Case]) -> list[list[Source]]:
+    """Every image, and once more those with a drawn lesion, which alone teach the maps."""
+    return [[Source(case) for case in cases], [Source(case) for case in cases if case.lesions]]
 
 
 def _whole_classes(cases: Sequence[Case]) -> list[list[Source]]:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 METHOD_VERSION = 1  # raised when the same settings would train other weights
 
-SMALL = 5 / 8  # of the side, which is 39% of the work
+SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the small epochs
 SMALLEST_SIDE = 128
 SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
@@ -52,9 +52,11 @@ class Stage:
         size = self.model.image_size
         if self.name == "patch":
             return size // 2
-        if epoch <= self.train.small_share * self.schedule.epochs:
-            return min(max(round(size * SMALL / 32) * 32, SMALLEST_SIDE), size)
-        return size
+        small_epochs = int(self.train.small_share * self.schedule.epochs)
+        if epoch > small_epochs:
+            return size
+        share = SMALL_SIDES[(epoch - 1) * len(SMALL_SIDES) // small_epochs]
+        return min(max(round(size * share / 32) * 32, SMALLEST_SIDE), size)
 
     @property
     def checkpoint(self) -> Location:

@@ -22,7 +22,8 @@ PATCH = 0.5  # a patch's side, as a share of the image's
 @dataclass(frozen=True)
 class Augmentation:
     degrees: float = 10.0
-    zoom: float = 0.1
+    zoom_out: float = 0.1
+    zoom_in: float = 0.1
     shift: float = 0.1
     mirror: bool = False
 
@@ -50,7 +51,7 @@ def whole_view(augmentation: Augmentation, random: np.random.Generator) -> View:
     return View(
         x=0.5 + x * augmentation.shift,
         y=0.5 + y * augmentation.shift,
-        side=1 / (1 + zoom * augmentation.zoom),
+        side=1 / float(np.interp(zoom, (-1, 1), (1 - augmentation.zoom_out, 1 + augmentation.zoom_in))),
         angle=math.radians(angle * augmentation.degrees),
         flip=-1.0 if augmentation.mirror and mirror < 0 else 1.0,
         window=WINDOW + window / 2,

@@ -36,6 +36,7 @@ centres:
     ignore: [{SNUBH_HEALTHY}]
 
 model: {{backbone: resnet18, image_size: 128}}
+train: {{whole: {{epochs: 6}}}}  # drawn lesions are quick to learn
 """
 SHEETS = ("amc/labels.csv", "amc/lesions.csv", "snubh/labels.csv", "snubh/lesions.csv")
 

@@ -33,9 +33,18 @@ def test_the_paper_takes_as_many_of_each_class_as_the_smallest_has(cohort, tmp_p
     assert sum(not any(case.labels) for case in drawn) == len(rarest)
 
 
-def test_the_default_shows_every_image_in_every_epoch(cohort, tmp_path):
+def test_the_default_shows_every_image_in_every_epoch_and_drawn_ones_twice(cohort, tmp_path):
     stage = plan(cohort, tmp_path, batch=1)[-1]
-    assert Counter(example.case for example in epoch(stage, cohort)) == Counter(stage.cases(cohort, "train"))
+    expected = {case: 2 if case.lesions else 1 for case in stage.cases(cohort, "train")}
+    assert Counter(example.case for example in epoch(stage, cohort)) == expected
+    assert set(expected.values()) == {1, 2}
+
+
+@pytest.mark.parametrize(("recipe", "most"), [("default", 1.3), ("paper", 1.1)])
+def test_each_recipe_zooms_as_far_as_it_says(cohort, tmp_path, recipe, most):
+    stage = plan(cohort, tmp_path, recipe)[-1]
+    zooms = [1 / example.view.side for number in range(1, 9) for example in epoch(stage, cohort, number)]
+    assert (min(zooms), max(zooms)) == pytest.approx((0.9, most), abs=0.01)
 
 
 def test_only_the_named_centres_are_trained_on(cohort, tmp_path):

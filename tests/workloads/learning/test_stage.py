@@ -3,7 +3,8 @@ import pytest
 
 from tests.workloads.learning.made import make_cohort, plan
 from workloads.errors import InputError
-from workloads.learning.optimiser import learning_rate
+from workloads.learning.network import Network
+from workloads.learning.optimiser import learning_rate, make_optimiser
 from workloads.learning.validation import merit
 
 
@@ -60,7 +61,27 @@ def test_one_cycle_rises_to_the_peak_and_falls_to_nothing(cohort, tmp_path):
 
 
 def test_early_epochs_are_small_and_never_kept(cohort, tmp_path):
-    patch, whole = plan(cohort, tmp_path, epochs=5, model={"image_size": 1024})
-    assert [patch.side(1), *map(whole.side, range(1, 6))] == [512, 640, 640, 640, 1024, 1024]
+    patch, whole = plan(cohort, tmp_path, epochs=15, model={"image_size": 1024})
+    assert [patch.side(1), *map(whole.side, range(1, 16))] == [512] + [512] * 8 + [768] * 4 + [1024] * 3
     labels = np.array([[0.0], [1.0]])
-    assert [merit(whole, epoch, np.array(["A", "A"]), labels, labels) for epoch in (3, 4)] == [None, 1]
+    assert [merit(whole, epoch, np.array(["A", "A"]), labels, labels) for epoch in (12, 13)] == [None, 1]
+
+
+@pytest.mark.parametrize("epochs", [1, 2, 3, 5, 99])
+@pytest.mark.parametrize("share", [0, 0.3, 0.8, 0.999])
+def test_any_schedule_grows_to_the_full_size(cohort, tmp_path, epochs, share):
+    whole = plan(cohort, tmp_path, epochs=epochs, small_share=share, model={"image_size": 400})[-1]
+    sides = [whole.side(epoch) for epoch in range(1, epochs + 1)]
+    assert sides == sorted(sides)
+    assert sides[-1] == 400
+
+
+def test_early_layers_learn_more_slowly_and_no_layer_is_left_out(cohort, tmp_path):
+    stage = plan(cohort, tmp_path, model={"backbone": "resnet18"})[-1]
+    network = Network(stage.model, 3)
+    shares = {each: group["share"] for group in make_optimiser(stage, network).param_groups for each in group["params"]}
+    by_layer = {
+        (name.removeprefix("backbone.").split(".")[0], shares[each]) for name, each in network.named_parameters()
+    }
+    stem, head = {("conv1", 0.35), ("bn1", 0.35)}, {("head", 1), ("fine_head", 1)}
+    assert by_layer == stem | {("layer1", 0.35), ("layer2", 0.5), ("layer3", 0.7), ("layer4", 1)} | head
