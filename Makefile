@@ -12,7 +12,7 @@ install: $(VENV)/.installed
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' \
 		|| { echo 'This needs Python 3.11 to 3.14. Name one, as in: make demo PYTHON=python3.12' >&2; exit 2; }
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(BIN)/cxr: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .

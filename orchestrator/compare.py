@@ -23,12 +23,17 @@ from workloads.evaluation.scores import Scores
 from workloads.evaluation.settings import EvaluationSettings
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
+from workloads.learning.stage import ONLY_HOW
 from workloads.report.comparison import render_comparison
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
 MOST_RUNS = 200
+SAME_RUN = (
+    "A run would be compared with itself. Give different runs, or vary a setting that changes what is learnt: "
+    "workers, for one, only change how it is done."
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ def plan_arms(
         studies[name] = [load_study(file, [*overrides, *changes, f"seed={base + turn}"]) for turn in range(seeds)]
     if len({each[0].split.seed for each in studies.values()}) > 1:
         raise InputError("split.seed differs, so one arm would train on another's test patients. Give all the same.")
+    if len({each[0].model_dump_json(exclude={"train": ONLY_HOW}) for each in studies.values()}) < len(studies):
+        raise InputError(SAME_RUN)
     return studies
 
 
@@ -85,10 +92,7 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     """`runs` holds each arm's. The page goes to the first run's storage, and by default to its MLflow."""
     folders = [run.folder for each in runs.values() for run in each]
     if len(set(folders)) < len(folders):
-        raise InputError(
-            "A run would be compared with itself. Give different runs, or vary a setting that changes what is "
-            "learnt: workers, for one, only change how it is done."
-        )
+        raise InputError(SAME_RUN)
     cohort_at = cache(Cohort.open)
     loaded = [
         arms.Arm(name, [_load(run, cohort_at(run.storage / run.cohort)) for run in each]) for name, each in runs.items()

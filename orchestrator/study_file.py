@@ -1,6 +1,7 @@
 """A study file and the command line's overrides, as one tree of text."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import yaml
@@ -121,6 +122,12 @@ def _mend(problem: str) -> str:
     return (
         "Check the indentation, that each colon has an ordinary space after it, and that text with a colon is quoted."
     )
+
+
+def leading_studies(arguments: Sequence[str], at_least_one: bool) -> list[str]:
+    """The study files that come before the overrides. There are none if the arguments are runs."""
+    named = takewhile(lambda argument: argument.endswith((".yaml", ".yml")) and "=" not in argument, arguments)
+    return list(named) or list(arguments[:at_least_one])
 
 
 def split_list(text: str) -> list[str]:

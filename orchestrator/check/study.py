@@ -13,6 +13,7 @@ from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assembl
 from workloads.cohort.decode import Batch, Coded, as_records, read_apart, within
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.sheets import Sheets, SourceImage, read_sheets
+from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.stock import Stock
 from workloads.cohort.store import Address
 from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
@@ -61,11 +62,12 @@ def _sheets(study: Study) -> Remarks:
     complete = True
     for name, centre in study.centres.items():
         try:
-            rows = read_sheets(name, centre, study.findings).labels.annotations.values()
+            said = read_sheets(name, centre, study.findings).labels.annotations.values()
         except (CxrError, OSError) as error:
             complete = False
             yield "error", str(error)
             continue
+        rows = [row for row in said if row.view != LATERAL]
         labelled = [(i, finding) for i, finding in enumerate(study.findings) if finding not in centre.unlabelled]
         positives = {finding: sum(bool(row.labels[i]) for row in rows) for i, finding in labelled}
         yield "ok", f"{name} has labels for {len(rows):,} images"

@@ -1,6 +1,5 @@
 """`cxr compare` and `cxr evaluate`."""
 
-from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -30,7 +29,9 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Test whether runs differ at each centre: finished ones, several studies', or one's with settings varied."""
-    studies = list(takewhile(_is_study, given)) or (given[:1] if vary else [])
+    from orchestrator.study_file import leading_studies
+
+    studies = leading_studies(given, at_least_one=bool(vary))
     if not vary and len(studies or given) < 2:
         raise InputError(
             "Give two or more runs or studies, or a study and a setting such as --vary train.curriculum=false,true."
@@ -54,10 +55,6 @@ def compare(
     result = {"run_id": done.run_id, "tracking_uri": without_password(done.tracking_uri), "report": done.page}
     places = {"report": done.page, "MLflow": how_to_open(done.tracking_uri, done.storage)}
     emit(result | done.comparison.summary(), as_json, lambda: show_comparison(done.comparison, places))
-
-
-def _is_study(argument: str) -> bool:
-    return argument.endswith((".yaml", ".yml")) and "=" not in argument
 
 
 @app.command()

@@ -15,6 +15,7 @@ import yaml
 import orchestrator
 import workloads
 from orchestrator.study import load_study, load_tree
+from orchestrator.study_file import leading_studies
 from workloads.errors import InputError, suggestion
 from workloads.storage import Location
 
@@ -29,7 +30,7 @@ PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 @dataclass(frozen=True)
 class Parcel:
     arguments: tuple[str, ...]
-    study: str | None  # the text of STUDY
+    studies: dict[str, str]  # each study file's text, by its path
 
     def write(self, folder: Path) -> None:
         for package in orchestrator, workloads:
@@ -39,8 +40,8 @@ class Parcel:
                     copy = folder / file.relative_to(root.parent)
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy)
-        if self.study:
-            (folder / STUDY).write_text(self.study, encoding="utf-8")
+        for path, text in self.studies.items():
+            (Location.of(folder) / path).write_bytes(text.encode())
 
 
 def pack(cxr: Any, words: Sequence[str]) -> Parcel:
@@ -49,20 +50,22 @@ def pack(cxr: Any, words: Sequence[str]) -> Parcel:
     if name not in commands:
         raise InputError(f"{name!r} is no command to submit. {suggestion(name, commands)}")
     given = commands[name].make_context(name, list(words[1:]), parent=cxr).params
-    study = None
+    studies = {}
     if given.get("study"):
-        study = _portable(given["study"], given["overrides"])
+        studies[STUDY] = _portable(given["study"], given["overrides"])
         given |= {"study": STUDY, "overrides": None}
-    elif given.get("vary"):
-        study = _portable(given["given"][0], given["given"][1:])
-        given |= {"given": [STUDY]}
+    elif files := leading_studies(given.get("given", ()), at_least_one=bool(given.get("vary"))):
+        overrides = given["given"][len(files) :]
+        # A comparison's arms are named after their files, which may share a name.
+        studies = {f"studies/{i}/{Path(file).stem}.yaml": _portable(file, overrides) for i, file in enumerate(files)}
+        given |= {"given": list(studies)}
     arguments = name, *(word for each in commands[name].params for word in _spell(each, given[each.name]))
-    if PASSWORD.search("\n".join((*arguments, study or ""))):
+    if PASSWORD.search("\n".join((*arguments, *studies.values()))):
         raise InputError(
             "An address in the study or the command holds a password, and whoever can list jobs could read it. "
             "Remove it, and set MLFLOW_TRACKING_PASSWORD or the storage's keys on the cluster."
         )
-    return Parcel(arguments, study)
+    return Parcel(arguments, studies)
 
 
 def _portable(file: str, overrides: Sequence[str] | None) -> str:

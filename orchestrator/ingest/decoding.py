@@ -3,12 +3,10 @@
 import logging
 import pickle
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from queue import SimpleQueue
 
 from orchestrator.cluster import runtime
 from workloads.cohort.decode import Batch, decode_batch, decode_in, divide
-from workloads.cohort.isolation import Child
+from workloads.cohort.isolation import Child, share_out
 from workloads.cohort.ledger import Record
 from workloads.errors import CxrError, InputError
 
@@ -33,28 +31,13 @@ def decode_files(work: Sequence[Batch]) -> Decoded:
 
 
 def decode_in_children(work: Sequence[Batch]) -> Decoded:
-    """A thread for each core hands batches to a child process."""
     children = [Child() for _ in range(runtime.cores())]
-    idle: SimpleQueue[Child] = SimpleQueue()
-    for child in children:
-        idle.put(child)
-
-    def task(batch: Batch) -> tuple[Batch, list[Record]]:
-        child = idle.get()
-        try:
-            return batch, decode_in(child, batch)
-        finally:
-            idle.put(child)
-
-    threads = ThreadPoolExecutor(len(children))
+    batches = divide(work, len(children))
     try:
-        for done in as_completed([threads.submit(task, batch) for batch in divide(work, len(children))]):
-            yield done.result()
+        yield from share_out(children, lambda child, batch: (batch, decode_in(child, batch)), batches)
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
         for child in children:
             child.close()
-        threads.shutdown()
 
 
 def decode_on_ray(work: Sequence[Batch]) -> Decoded:

@@ -25,9 +25,11 @@ def tracking_uri(given: str | None, storage: Location) -> str:
 
 def uri_beside(recorded_at: str | None, storage: Location) -> str:
     """Where to record more about a finished run. Its own URI has lost its password, and its storage may have moved."""
-    embedded = storage.is_local and database_file(embedded_uri(storage)).exists()
-    outdated = os.environ.get("MLFLOW_TRACKING_URI") or (embedded and str(recorded_at).startswith(SQLITE))
-    return tracking_uri(None if outdated else recorded_at, storage)
+    if str(recorded_at).startswith(SQLITE) and storage.is_local and database_file(embedded_uri(storage)).exists():
+        return embedded_uri(storage)
+    # The shell's address may be another team's server, which should not get this run's pictures.
+    in_shell = without_password(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    return tracking_uri(None if in_shell == recorded_at else recorded_at, storage)
 
 
 def embedded_uri(storage: Location) -> str:

@@ -47,9 +47,18 @@ def test_the_study_means_the_same_wherever_it_is_unpacked(here, tmp_path_factory
 def test_a_recipe_can_still_be_varied(here, tmp_path_factory):
     parcel = packed("compare", "site/chest.yaml", "seed=1", "--vary", "recipe=default,paper")
     parcel.write(there := tmp_path_factory.mktemp("there"))
-    assert parcel.arguments[:3] == ("compare", "study.yaml", "--vary=recipe=default,paper")
+    assert parcel.arguments[:3] == ("compare", "studies/0/chest.yaml", "--vary=recipe=default,paper")
     local = load_study(Path("site/chest.yaml"), ["seed=1", "recipe=paper"])
-    assert load_study(there / "study.yaml", ["recipe=paper"]) == local
+    assert load_study(there / parcel.arguments[1], ["recipe=paper"]) == local
+
+
+def test_every_study_of_a_comparison_is_sent(here, tmp_path_factory):
+    (here / "chest.yaml").write_text(f"{STUDY}seed: 5")
+    files = "site/chest.yaml", "chest.yaml"
+    parcel = packed("compare", *files, "storage=shared")
+    parcel.write(there := tmp_path_factory.mktemp("there"))
+    sent = [load_study(there / path) for path in parcel.arguments[1:3]]
+    assert sent == [load_study(Path(file), ["storage=shared"]) for file in files]
 
 
 def test_only_the_study_and_working_code_are_sent(here, tmp_path_factory):

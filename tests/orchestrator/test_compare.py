@@ -32,6 +32,11 @@ def test_arms_with_different_splits_are_refused_before_any_training(files):
         plan_arms(files[:1], [], ["split.seed=0,1"], 3)
 
 
+def test_arms_that_would_be_one_run_are_refused_before_any_training(files):
+    with pytest.raises(InputError, match="compared with itself"):
+        plan_arms(files[:1], [], ["train.workers=1,2"], 3)
+
+
 def test_a_raised_positive_weight_is_steered_to_the_threshold(files):
     raised, aimed = "loss.positive_weights.pneumothorax=10", "evaluation.threshold.sensitivity=0.9"
     assert "evaluation.thresholds.pneumothorax.sensitivity" in weight_advice(load_study(files[0], [raised]))

@@ -91,7 +91,7 @@ def assemble(
 
 def as_source(record: Record) -> SourceImage:
     if not record.picture:
-        return SourceImage(record.file.path, *record.aliases, kept=False)
+        return SourceImage(record.file.path, *record.aliases, kept=False, damaged=record.verdict == "quarantined")
     image_id, header, _ = record.picture
     known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
     return SourceImage(record.file.path, *known, picture=image_id)

@@ -6,12 +6,13 @@ import os
 import signal
 import threading
 import traceback
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TypeVar
 
 from workloads.cohort import radiograph
@@ -24,6 +25,7 @@ MAX_SECONDS_A_FILE = 300
 # The watchdog's exit code, and the signals of faulty code. Any other death, such as a kill, came from outside.
 DECODERS_FAULT = (1, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -71,6 +73,32 @@ class Child:
         if running := self._running:
             running[0].kill()
             running[0].join()
+
+
+def share_out(
+    children: Sequence[Child], task: Callable[[Child, Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """Each task's result as it ends, from a thread for each child. Stopping early closes the children."""
+    idle: SimpleQueue[Child] = SimpleQueue()
+    for child in children:
+        idle.put(child)
+
+    def in_turn(item: Item) -> Result:
+        child = idle.get()
+        try:
+            return task(child, item)
+        finally:
+            idle.put(child)
+
+    with ThreadPoolExecutor(len(children)) as threads:
+        try:
+            for done in as_completed([threads.submit(in_turn, item) for item in items]):
+                yield done.result()
+        except BaseException:  # or Ctrl-C would wait for a decoder that hangs
+            threads.shutdown(wait=False, cancel_futures=True)
+            for child in children:
+                child.close()
+            raise
 
 
 def file_bytes(file: Location, size: int) -> bytes:

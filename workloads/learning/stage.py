@@ -26,8 +26,8 @@ SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the s
 SMALLEST_SIDE = 128
 SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
-# How the work is done, or which stages there are, and not what a stage computes.
-_NOT_THE_METHOD = {"workers", "images_per_pass", "compile", "checkpoint_seconds", "centres", "curriculum"}
+ONLY_HOW = {"workers", "compile", "checkpoint_seconds"}  # these never change what a stage computes
+_COUNTED_APART = {"images_per_pass", "centres", "curriculum", "patch", "whole"}
 _WHOLE_ONLY = {"small_share", "keep"}
 
 
@@ -117,7 +117,7 @@ def plan_stages(
         seed,
         pretrained and pretrained.name,
         model.model_dump(exclude={"weights"}),
-        train.model_dump(exclude=_NOT_THE_METHOD | {"patch", "whole"} | _WHOLE_ONLY),
+        train.model_dump(exclude=ONLY_HOW | _COUNTED_APART | _WHOLE_ONLY),
         train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
     )
     stages: list[Stage] = []

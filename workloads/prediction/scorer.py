@@ -5,13 +5,12 @@ layer. It decodes in a child process of its own, which a bad file can crash at n
 """
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from math import ceil
-from queue import SimpleQueue
 
 import torch
 
-from workloads.cohort.isolation import Child
+from workloads.cohort.isolation import Child, share_out
 from workloads.cohort.radiograph import Rejected
 from workloads.cohort.sources import Source
 from workloads.learning import hardware
@@ -39,31 +38,20 @@ class Scorer:
         fitting = group_size(self._predictor.model.network.image_size, self._predictor.device)
         size = min(fitting, MAX_GROUP, ceil(len(sources) / len(self._children)))
         groups = [sources[start : start + size] for start in range(0, len(sources), size)]
-        threads = min(len(self._children), len(groups))
-        idle: SimpleQueue[Child] = SimpleQueue()
-        for child in self._children[:threads]:
-            idle.put(child)
-
-        def score(group: Sequence[Source]) -> list[Row]:
-            child = idle.get()
-            try:
-                return self._score(group, child)
-            finally:
-                idle.put(child)
-
-        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(self._cores // threads,))
+        children = self._children[: len(groups)]
+        torch.set_num_threads(self._cores // len(children))  # which each new thread takes over
         try:
-            for rows in pool.map(score, groups):
-                yield from rows
+            with closing(share_out(children, self._score, groups)) as scored:
+                for rows in scored:
+                    yield from rows
         finally:
-            pool.shutdown(cancel_futures=True)
             torch.set_num_threads(self._cores)
 
     def close(self) -> None:
         for child in self._children:
             child.close()
 
-    def _score(self, group: Sequence[Source], child: Child) -> list[Row]:
+    def _score(self, child: Child, group: Sequence[Source]) -> list[Row]:
         size = self._predictor.model.network.image_size
         rows, images = [], {}
         for source in group:

@@ -361,6 +361,19 @@ def test_an_examinations_lateral_is_never_taken_for_its_frontal(site):
     assert {(case.labels, case.view) for case in done.cohort.cases} == {((True, False), "PA")}
 
 
+def test_an_untagged_image_does_not_stand_in_for_its_examinations_damaged_frontal(site):
+    a = site["A"]
+    for number in range(40, 100):
+        a.add(number, tags={"ViewPosition": "" if number == 41 else "PA", "AccessionNumber": f"E{max(number, 41)}"})
+    frontal = a.images / "QQSECRET-0040.dcm"
+    frontal.write_bytes(frontal.read_bytes()[:-500])
+    study = site.study()
+    rows = "".join(f"E{number},PA,1,0\n" for number in range(41, 100))
+    (a.folder / "labels.csv").write_text(f"accession,projection,nodule,effusion\nE41,LAT,,\n{rows}")
+    files = by_path(ingest(study, decode_here))
+    assert (files[frontal.name]["verdict"], files["QQSECRET-0041.dcm"]["reason"]) == ("quarantined", CALLED_LATERAL)
+
+
 def test_unread_formats_stop_the_job_only_where_the_sheet_has_rows_for_them(site):
     a = site["A"]
     for number in range(15):

@@ -39,13 +39,15 @@ def test_long_names_fit_a_key_and_stay_apart():
 
 def test_a_copied_storage_keeps_its_artifacts_and_leaves_the_original_alone(uri, tmp_path):
     (tmp_path / "a.txt").write_text("a")
-    Experiment.open(uri, "copied").entry("before", "name").log_files(Location.of(tmp_path), ["a.txt"])
     original = database_file(uri).parent
+    tags = {"cxr.folder": f"{original.parent}/runs/a"}
+    Experiment.open(uri, "copied").entry("before", "name", tags=tags).log_files(Location.of(tmp_path), ["a.txt"])
     copy = shutil.copytree(original, tmp_path / "copy/mlflow")
     experiment = Experiment.open(embedded_uri(Location.of(copy.parent)), "copied")
     before, after = (experiment.entry(token, "name") for token in ("before", "after"))
     after.log_files(Location.of(tmp_path), ["a.txt"])
     assert before.run.info.artifact_uri.startswith(copy.as_uri())
+    assert before.run.data.tags["cxr.folder"] == f"{copy.parent}/runs/a"
     assert [each.path for each in experiment.client.list_artifacts(before.id)] == ["a.txt"]
     assert [len(list(folder.rglob("a.txt"))) for folder in (original, copy)] == [1, 2]
 
@@ -93,6 +95,8 @@ def test_more_about_a_run_goes_to_its_moved_database_or_to_the_address_with_the_
     assert uri_beside("postgresql://cxr@db/mlflow", storage) == "postgresql://cxr@db/mlflow"
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://cxr:secret@db/mlflow")
     assert uri_beside("postgresql://cxr@db/mlflow", storage) == "postgresql://cxr:secret@db/mlflow"
+    assert uri_beside("https://own.example", storage) == "https://own.example"
+    assert uri_beside("sqlite:////before/mlflow/mlflow.db", storage) == embedded_uri(storage)
 
 
 def test_a_password_is_never_shown():

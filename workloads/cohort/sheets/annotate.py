@@ -78,7 +78,7 @@ class Sheets:
         for cell, files in found.items():
             said, row = self.labels.annotations[cell], self.labels.rows[cell][0]
             kept = [image for image in files if image.kept]
-            if cell in self.labels.with_lateral and several_pictures(kept):
+            if cell in self.labels.with_lateral and several_pictures([i for i in files if i.kept or i.damaged]):
                 said = replace(said, view=PERHAPS_LATERAL)
             for image in kept:
                 rows = first_rows.setdefault(image.path, row), row

@@ -83,6 +83,7 @@ class ImageIndex:
         if len(fits) < 2:
             return fits[0] if fits else NO_FIT
         fits = [fit for fit in fits if not fit.loose] or fits
+        fits = [fit for fit in fits if any(image.kept or image.damaged for image in fit.images)] or fits
         kept = {frozenset(image.picture or image.path for image in fit.images if image.kept) for fit in fits}
         return fits[0]._replace(ambiguous=True) if len(kept) > 1 else fits[0]
 

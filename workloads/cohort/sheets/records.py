@@ -21,6 +21,7 @@ class SourceImage:
     spacing: tuple[float, float] | None = None  # mm between rows, and between columns
     kept: bool = True
     picture: str | None = None  # a hash of the pixels: a row that fits only copies is not ambiguous
+    damaged: bool = False  # not kept, though it may be the very image that a row means
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,6 +100,11 @@ def test_an_accession_number_labels_every_kept_image_of_its_examination(desk):
     assert list(desk.labels(sheet("A1"), images=images)) == ["pa", "again"]
 
 
+def test_a_skipped_report_of_that_accession_is_no_rival_to_a_file_of_that_name(desk):
+    images = ["A1.png", SourceImage("report.dcm", accession="A1", kept=False)]
+    assert list(desk.labels(sheet("A1"), images=images)) == ["A1.png"]
+
+
 def test_copies_of_one_picture_share_a_row(desk):
     images = [SourceImage(path, "1.2", picture="same") for path in ("x/a.dcm", "y/a.dcm")]
     assert len(desk.labels(sheet("1.2"), images=images)) == len(desk.labels(sheet("a"), images=images)) == 2
