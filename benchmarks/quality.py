@@ -47,10 +47,9 @@ def ours(stages: Sequence[Stage], cohort: Cohort, team: Team, objective: Objecti
     return [point for point in points() if point[0] <= limit]
 
 
-def peers(stage: Stage, cohort: Cohort, team: Team, objective: Objective) -> Curve:
-    """With as many epochs as the default recipe."""
+def peers(stage: Stage, cohort: Cohort, team: Team, objective: Objective, epochs: int) -> Curve:
     curve, seconds = [], 0.0
-    for epoch in train_peer(cohort, stage.model.backbone, stage.pretrained, stage.schedule.epochs, team.device):
+    for epoch in train_peer(cohort, stage.model.backbone, stage.pretrained, epochs, team.device):
         seconds += epoch.seconds + epoch.validation_seconds
         curve.append((seconds, objective(epoch.logits)))
     return curve
@@ -67,7 +66,7 @@ def main() -> None:
     parser.add_argument("study", nargs="?", type=Path)
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--paper-minutes", type=float, default=30, help="0 leaves it out")
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--peer-epochs", type=int, default=8, help="0 leaves it out")
     given = parser.parse_args()
     team = Team(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -76,8 +75,8 @@ def main() -> None:
         cohort = ingest(study).cohort
         objective = Objective.of(TuneSettings(), cohort.findings, cohort.cases, cohort.centres)
         stages, curves = stages_of(study, cohort), {}
-        if not given.no_peer:  # first, since the product changes the process's memory allocator
-            curves["MONAI peer"] = peers(stages[-1], cohort, team, objective)
+        if given.peer_epochs:  # first, since the product changes the process's memory allocator
+            curves["MONAI peer"] = peers(stages[-1], cohort, team, objective, given.peer_epochs)
         curves["default"] = ours(stages, cohort, team, objective, float("inf"))
         if given.paper_minutes:
             curves["paper"] = ours(stages_of(paper, cohort), cohort, team, objective, 60 * given.paper_minutes)
