@@ -112,7 +112,8 @@ def compare(arms: Sequence[Arm], settings: EvaluationSettings) -> Comparison:
     """Each further arm against the first. Raises InputError where a run has seen a test patient."""
     samples, disputed = common_samples(arms)
     centres = sorted({case.centre for case in samples[arms[0].name][0].cases})
-    found = [one for centre in centres for one in _contrasts(samples, centre, _aimed(arms), settings.resamples)]
+    aimed = _aimed(arms)
+    found = [one for centre in centres for one in _contrasts(samples, centre, aimed, settings.resamples)]
     found.sort(key=lambda contrast: list(samples).index(contrast.arm))
     judged = {i: c.paired.p for i, c in enumerate(found) if c.judged and c.paired.p is not None}
     for i, p_holm in zip(judged, holm(list(judged.values())), strict=True):
