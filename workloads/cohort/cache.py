@@ -1,16 +1,21 @@
 """A bounded folder in which a node keeps what it has read from remote storage."""
 
+import logging
 import os
+import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from workloads.errors import InputError
 from workloads.fingerprint import fingerprint
 
+log = logging.getLogger(__name__)
+
 DEFAULT_GB = 50
-RESERVED_SHARE = 0.1  # of the disk, which Ray and checkpoints need more
+RESERVED_SHARE = 0.1  # of the disk: with less free, Kubernetes evicts pods, and soon Ray refuses to spill
 BUCKETS = 256  # each keeps to its own share of the bound, so processes need no lock and no common count
 
 
@@ -22,9 +27,22 @@ def cached(key: str, fetch: Callable[[], bytes]) -> bytes:
         if data := file.read_bytes():  # a power cut can leave an empty file
             return data
     data = fetch()
-    with suppress(OSError):
+    try:
         _keep(file, data)
+    except FileNotFoundError:
+        pass  # another process was clearing the same bucket
+    except OSError as error:
+        _warn_once(_folder(), error.strerror or str(error))
     return data
+
+
+@cache
+def _warn_once(folder: Path, cause: str) -> None:
+    log.warning(
+        "Cannot keep pictures in %s (%s), so each epoch fetches them again. Set CXR_CACHE to a folder with room.",
+        folder,
+        cause,
+    )
 
 
 def _folder() -> Path:
@@ -41,12 +59,13 @@ def _bound() -> float:
 
 
 def _keep(file: Path, data: bytes) -> None:
+    if (room := _bound() / BUCKETS - len(data)) < 0:
+        return
     file.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.parent.mkdir(exist_ok=True)
-    disk = os.statvfs(file.parent)
-    room = _bound() / BUCKETS - len(data)
-    if room < 0 or disk.f_bavail < disk.f_blocks * RESERVED_SHARE:
-        return
+    disk = shutil.disk_usage(file.parent)
+    if disk.free < disk.total * RESERVED_SHARE:
+        raise OSError(f"under {RESERVED_SHARE:.0%} of its disk is free")
     held = [(entry.stat(), entry.path) for entry in os.scandir(file.parent)]
     for status, path in sorted(held, key=lambda pair: -pair[0].st_mtime_ns):
         room -= status.st_size

@@ -15,6 +15,7 @@ import pytest
 from orchestrator.ingest.run import ingest
 from tests.hospital import MARKERS, Site, by_path, splits
 from tests.s3 import bucket  # noqa: F401
+from workloads.cohort import cache
 from workloads.cohort.radiograph import CRASHED
 from workloads.cohort.radiograph.verdicts import INTERRUPTED
 from workloads.cohort.store import Cohort
@@ -148,7 +149,8 @@ def test_a_storage_that_refuses_pictures_stops_the_job_with_the_cause(tmp_path):
         ingest(site.study())
 
 
-def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket):  # noqa: F811
+def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(cache, "RESERVED_SHARE", 0)  # however full this machine's disk is
     site = Site(tmp_path)
     hospital = site["서울 A"]
     hospital.add_many(range(20))
