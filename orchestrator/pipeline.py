@@ -7,6 +7,7 @@ from importlib import import_module
 from orchestrator.check.preflight import require_ready
 from orchestrator.clock import Clock
 from orchestrator.cluster.resources import cluster_nodes, plan_workers
+from orchestrator.console import progress
 from orchestrator.ingest.run import ingest
 from orchestrator.lease import lease
 from orchestrator.planning import plan_evaluation, plan_training
@@ -17,7 +18,7 @@ from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecord
 from orchestrator.train.job import Job
-from orchestrator.train.run import QUEUEING, run_job_with_bars
+from orchestrator.train.run import QUEUEING, run_job
 from workloads.cohort.store import Cohort
 from workloads.learning.model import SavedModel
 
@@ -64,19 +65,26 @@ def _carry_out(
         mlflow = Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
         if (results := run.results()) is None:
             with mlflow.following():
-                run_job_with_bars(
-                    job,
-                    lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers),
-                    lambda: import_module("orchestrator.judge"),  # a slow import, done while the workers start
-                    clock,
-                )
+                _work(study, job, clock)
                 clock.turn_to("evaluation and report")
                 results = _judge(run, study, cohort, job, model)
+                run.seconds_file.write_json(clock.seconds())
                 clock.turn_to("MLflow")
         clock.turn_to("MLflow")
         run_id = mlflow.finish()
     log.info("%s", clock)
     return Finished(run, results, run_id, uri)
+
+
+def _work(study: Study, job: Job, clock: Clock) -> None:
+    with progress() as bars:
+        run_job(
+            job,
+            lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers),
+            lambda: import_module("orchestrator.judge"),  # a slow import, done while the workers start
+            clock,
+            bars,
+        )
 
 
 def _judge(run: Run, study: Study, cohort: Cohort, job: Job, model: SavedModel | None) -> Results:

@@ -72,6 +72,11 @@ class Run:
     def mlflow_id_file(self) -> Location:
         return self.folder / "mlflow.json"
 
+    @property
+    def seconds_file(self) -> Location:
+        """Each phase's time in the launch that finished the run."""
+        return self.folder / "seconds.json"
+
     def recorded_at(self) -> str | None:
         """The tracking URI, without any password, that this run was recorded to."""
         return self.mlflow_id_file.read_json()["tracking_uri"] if self.mlflow_id_file.exists() else None

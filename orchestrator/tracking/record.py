@@ -63,13 +63,17 @@ class RunRecord:
             )
         headline = {f"{key}/{c}": metrics[key] for c, metrics in results.centres.items() for key in HEADLINE}
         kept = {f"{history.stage}/best_epoch": history.best_epoch for history in self._run.histories()}
-        self.parent.log_once(results.study | headline | kept)
+        self.parent.log_once(results.study | headline | kept | self._seconds())
         self.parent.log_files(
             self._run.folder,
             (f for f in files if f.startswith(("report.", "predictions.", "figures/"))),
         )
         log_model(self.parent, self._run.model)
         self.parent.note(results.verdict)
+
+    def _seconds(self) -> dict[str, float]:
+        phases = self._run.seconds_file.read_json() if self._run.seconds_file.exists() else {}
+        return {f"seconds/{phase.replace(',', '').replace(' ', '_')}": each for phase, each in phases.items()}
 
     def set_status(self, status: str) -> None:
         for entry in (*self._children.values(), self.parent):

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, suppress
 from orchestrator.clock import Clock
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
-from orchestrator.console import progress
+from orchestrator.console import Advance
 from orchestrator.lease import lease
 from orchestrator.train.job import Job
 from orchestrator.train.watch import STARTING, Watch
@@ -25,7 +25,13 @@ GRACE_SECONDS = 20  # within the 30 that Kubernetes and Slurm allow after SIGTER
 QUEUEING = "waiting for another run"
 
 
-def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], object], clock: Clock | None = None) -> None:
+def run_job(
+    job: Job,
+    workers: Callable[[], Workers],
+    watch: Callable[[], object],
+    clock: Clock | None = None,
+    show: Advance | None = None,
+) -> None:
     """Finish whatever of the job is still to do, calling `watch` now and then. If nothing is, Ray does not start."""
     clock = clock or Clock(QUEUEING)
     with lease(job.folder, "this run"), ExitStack() as shared:
@@ -40,7 +46,7 @@ def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], object
         from orchestrator.train.fit import fit_while_it_gets_on
 
         _clear_up(job)
-        with closing(Watch(job, group := workers(), clock)) as watching:
+        with closing(Watch(job, group := workers(), clock, show)) as watching:
             fitting = _in_background(fit_while_it_gets_on, job, group)
             try:
                 while not fitting.done():
@@ -59,17 +65,6 @@ def run_job(job: Job, workers: Callable[[], Workers], watch: Callable[[], object
                 raise
         job.progress.delete()
         fitting.result()
-
-
-def run_job_with_bars(job: Job, workers: Callable[[], Workers], meanwhile: Callable[[], object], clock: Clock) -> None:
-    def show() -> None:
-        with suppress(OSError):
-            for task, (done, total, note) in job.bulletin().tasks.items():
-                advance(task, done, total, note)
-        meanwhile()
-
-    with progress() as advance:
-        run_job(job, workers, show, clock)
 
 
 def _clear_up(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""A running job as its driver sees it in the storage, turned into log lines, times and gauges."""
+"""A running job as its driver sees it in the storage, turned into log lines, bars, times and gauges."""
 
 import logging
 import time
@@ -8,6 +8,7 @@ from functools import partial
 from orchestrator.clock import Clock
 from orchestrator.cluster.gauges import export
 from orchestrator.cluster.resources import Workers
+from orchestrator.console import Advance
 from orchestrator.train.job import SCORING, Bulletin, Job
 from workloads.evaluation.history import Epoch
 
@@ -21,8 +22,8 @@ BETWEEN_STEPS = "loading, checkpoints and restarts"  # what is left of the stage
 class Watch:
     """The driver exports everything, so that no series breaks off with a lost worker."""
 
-    def __init__(self, job: Job, workers: Workers, clock: Clock) -> None:
-        self._job, self._wanted, self._clock = job, workers, clock
+    def __init__(self, job: Job, workers: Workers, clock: Clock, show: Advance | None = None) -> None:
+        self._job, self._wanted, self._clock, self._show = job, workers, clock, show
         self._export = partial(export, study=job.study, run=job.folder.name)
         self._posted: Bulletin | None = None
         self._group: Bulletin | None = None  # the last that workers posted
@@ -65,8 +66,10 @@ class Watch:
         self._clock.turn_to("scoring" if SCORING in posted.tasks else BETWEEN_STEPS)
         self._note_group(posted)
         self._export("progress_time_seconds", time.time())
-        for task, (done, total, _) in posted.tasks.items():
+        for task, (done, total, note) in posted.tasks.items():
             self._export("done_ratio", done / total, task=task)
+            if self._show:
+                self._show(task, done, total, note)
 
     def _note_group(self, posted: Bulletin) -> None:
         before, self._group = self._group, posted

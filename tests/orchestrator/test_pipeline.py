@@ -114,6 +114,8 @@ def test_each_centre_has_a_child_run_with_the_same_keys_and_pictures(first):
     assert {run.info.status for run in (amc, other, parent)} == {"FINISHED"}
     assert parent.data.metrics["whole/workers"] == 2
     assert {"patch/loss", "whole/images_per_second", "whole/data_wait"} <= set(parent.data.metrics)
+    for phase in "starting_workers", "training_steps", "loading_checkpoints_and_restarts", "evaluation_and_report":
+        assert parent.data.metrics[f"seconds/{phase}"] > 0
     assert "report.html" in artifacts(first.client, parent.info.run_id)
 
 

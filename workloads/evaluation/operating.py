@@ -49,16 +49,13 @@ class OperatingPoints:
 
     @property
     def thresholds(self) -> np.ndarray:
-        """On the scale of `probabilities`, in the order of the findings."""
-        return np.array([point.threshold for point in self.points])
+        """On the scale of `probabilities`, in the order of `by_outcome`."""
+        return np.array([point.threshold for point in self.by_outcome.values()])
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        """Images x findings, calibrated."""
-        return sigmoid(_calibrated(self.points, logits))
-
-    def abnormal_probability(self, logits: np.ndarray) -> np.ndarray:
-        """For each image, the calibrated probability that it has any of the findings."""
-        return sigmoid(self.abnormal.calibrated(_any_finding(_calibrated(self.points, logits))))
+        """Images x outcomes, calibrated: each finding, and then any of them."""
+        each = _calibrated(self.points, logits)
+        return sigmoid(np.concatenate([each, self.abnormal.calibrated(_any_finding(each))[..., None]], axis=-1))
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, ready for `json.dumps`."""

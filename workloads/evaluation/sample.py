@@ -47,9 +47,8 @@ class Sample:
             raise CxrError("Some scores are not numbers. Train again with a lower learning rate.")
         given = dict(zip(findings, label_matrix(cases).reshape(len(cases), len(findings)).T, strict=True))
         labels = np.column_stack([given.get(name, np.full(len(cases), np.nan)) for name in points.findings])
-        probabilities = np.column_stack([points.probabilities(logits), points.abnormal_probability(logits)])
-        thresholds = np.append(points.thresholds, points.abnormal.threshold)
-        return Sample(points.findings, cases, with_abnormal(labels), probabilities, thresholds, scores, rows)
+        probabilities = points.probabilities(logits)
+        return Sample(points.findings, cases, with_abnormal(labels), probabilities, points.thresholds, scores, rows)
 
     @property
     def outcomes(self) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ class Whole(nn.Module):
         self.network, self.abnormal = predictor.network, points.abnormal
         self.slopes = torch.tensor([point.slope for point in points.points])
         self.intercepts = torch.tensor([point.intercept for point in points.points])
-        self.thresholds = torch.tensor([point.threshold for point in points.by_outcome.values()])
+        self.thresholds = torch.tensor(points.thresholds.tolist())
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, maps, _ = self.network(render(pixels))

@@ -50,8 +50,8 @@ class Predictor:
 
     def _prediction(self, logits: np.ndarray, maps: np.ndarray, shape: tuple[int, ...]) -> Prediction:
         points, outcomes = self.model.operating_points, (*self.model.findings, ABNORMAL)
-        probabilities = np.append(points.probabilities(logits), points.abnormal_probability(logits))
-        positive = probabilities >= [*points.thresholds, points.abnormal.threshold]
+        probabilities = points.probabilities(logits)
+        positive = probabilities >= points.thresholds
         rows, columns = shape
         peaks = [(int(x * columns), int(y * rows)) for x, y in map(peak, maps)]
         return Prediction(

@@ -54,7 +54,7 @@ def test_abnormal_is_unknown_wherever_any_label_is():
 def test_calibration_is_strictly_increasing_whatever_validation_holds(rows):
     points, _ = fitted([label for label, _ in rows], [logit for _, logit in rows])
     grid = np.linspace(-8, 8, 9)[:, None]
-    for probabilities in (points.probabilities(grid)[:, 0], points.abnormal_probability(grid)):
+    for probabilities in points.probabilities(grid).T:
         assert (np.diff(probabilities) >= 0).all()
         assert (np.diff(probabilities[probabilities < 0.999]) > 0).all()
     assert OperatingPoints.parse(json.loads(json.dumps(points.to_json(), allow_nan=False))) == points
@@ -71,7 +71,7 @@ def test_two_perfectly_separated_positives_give_no_certainty():
     points, probabilities = fitted([False] * 50 + [True] * 2, [*np.linspace(-9, -5, 50), 6, 7])
     assert probabilities.min() > 0.001
     assert probabilities.max() < 0.9
-    assert (probabilities >= points.thresholds).tolist() == [False] * 50 + [True] * 2
+    assert (probabilities >= points.thresholds[0]).tolist() == [False] * 50 + [True] * 2
 
 
 def test_without_a_positive_the_rule_says_that_nothing_was_fitted():
@@ -83,7 +83,7 @@ def test_without_a_positive_the_rule_says_that_nothing_was_fitted():
 def test_youden_reaches_the_best_point_of_the_roc_curve():
     labels, logits = binormal()
     points, probabilities = fitted(labels.tolist(), logits, threshold="youden")
-    called, (alarms, found, _) = probabilities >= points.thresholds, roc_curve(labels, logits)
+    called, (alarms, found, _) = probabilities >= points.thresholds[0], roc_curve(labels, logits)
     assert called[labels].mean() - called[~labels].mean() == pytest.approx((found - alarms).max())
 
 
@@ -93,13 +93,13 @@ def test_a_target_is_met_at_the_least_cost_to_the_other_class(target):
     alarms, found, _ = roc_curve(labels, logits, drop_intermediate=False)
 
     points, probabilities = fitted(labels.tolist(), logits, thresholds={"nodule": {"sensitivity": target}})
-    called = probabilities >= points.thresholds
+    called = probabilities >= points.thresholds[0]
     assert called[labels].mean() >= target
     assert called[~labels].mean() == pytest.approx(alarms[found >= target].min())
     assert "Youden" in points.abnormal.rule
 
     points, probabilities = fitted(labels.tolist(), logits, threshold={"specificity": target})
-    called = probabilities >= points.thresholds
+    called = probabilities >= points.thresholds[0]
     assert (~called[~labels]).mean() >= target
     assert called[labels].mean() == pytest.approx(found[1 - alarms >= target].max())
 
@@ -138,4 +138,4 @@ def test_a_centre_that_lacks_a_finding_does_not_inflate_abnormal():
     labels = [(bool(a), bool(b) if i % 2 else None) for i, (a, b) in enumerate(truth)]
     cases = [Case(str(i), str(i), "A", "validation", each) for i, each in enumerate(labels)]
     points = fit_operating_points(["a", "b"], cases, logits, EvaluationSettings())
-    assert points.abnormal_probability(logits).mean() == pytest.approx(truth.any(axis=1).mean(), abs=0.03)
+    assert points.probabilities(logits)[:, -1].mean() == pytest.approx(truth.any(axis=1).mean(), abs=0.03)
