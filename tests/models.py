@@ -63,7 +63,9 @@ def most_coloured(picture):
 
 
 def _settings(size):
-    return ModelSettings(backbone="resnet10t", image_size=size, pooling="log-sum-exp", fine_map=True)
+    return ModelSettings(
+        backbone="resnet10t", image_size=size, pooling="log-sum-exp", fine_map=True, local_contrast=True
+    )
 
 
 def _save(folder, network, settings, findings):

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from workloads.cohort.store import Cohort
 from workloads.learning.sampling import Example
+from workloads.learning.transplant import blend
 
 MASK_STRIDE = 4  # pixels of the stored image to a cell of a lesion's mask
 
@@ -41,7 +42,9 @@ def _read(cohort: Cohort, examples: Sequence[Example], pin: bool) -> Batch:
     masks = torch.zeros((len(examples), len(cohort.findings), cells, cells), dtype=torch.bool, pin_memory=pin)
     for example, image, mask in zip(examples, pixels.numpy(), masks.numpy(), strict=True):
         image[:] = cohort.pixels(example.case)
-        for lesion in example.case.lesions:
+        if example.transplant:
+            blend(image, cohort.pixels(example.transplant.donor), example.transplant.place)
+        for lesion in example.lesions:
             finding = cohort.findings.index(lesion.finding)
             if example.labels[finding]:
                 mask[finding] |= lesion.mask(cells)

@@ -16,6 +16,9 @@ from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
 SHARPNESS = 0.5  # of log-sum-exp pooling: near 0 it is the average, when large the maximum
+SHADING_CELLS = 32  # to a side, so that shading means the same at any image size
+SHADING_REMOVED = 0.7  # the rest is left, since an effusion is broad too
+CONTRAST_GAIN = 2.5  # restores about the spread of ImageNet's inputs
 
 
 class Output(NamedTuple):
@@ -27,7 +30,7 @@ class Output(NamedTuple):
 class Network(nn.Module):
     def __init__(self, settings: ModelSettings, findings: int, pretrained: Location | None = None) -> None:
         super().__init__()
-        self.pooling = settings.pooling
+        self.pooling, self.local_contrast = settings.pooling, settings.local_contrast
         self.backbone = _backbone(settings.backbone, pretrained)
         finer, last = self.backbone.feature_info.channels()  # type: ignore[union-attr,operator]
         self.head = _scorer(last, findings, spread=0.01)
@@ -35,6 +38,8 @@ class Network(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Output:
+        if self.local_contrast:
+            images = (images - SHADING_REMOVED * _shading(images)) * CONTRAST_GAIN
         finer, last = self.backbone(images.contiguous(memory_format=torch.channels_last))
         # The head is tiny, and half precision would tie the scores of different images.
         with torch.autocast(images.device.type, enabled=False):
@@ -51,6 +56,15 @@ class Network(nn.Module):
 
     def load(self, file: Location) -> None:
         self.load_state_dict(safetensors.torch.load(file.read_bytes()))
+
+
+def _shading(images: Tensor) -> Tensor:
+    """A wide blur, made cheap by doing it on a small copy."""
+    side = images.shape[-1]
+    cells = functional.avg_pool2d(images, max(side // SHADING_CELLS, 1), ceil_mode=True)
+    for _ in range(2):
+        cells = functional.avg_pool2d(cells, 3, stride=1, padding=1, count_include_pad=False)
+    return functional.interpolate(cells, (side, side), mode="bilinear")
 
 
 def _scorer(channels: int, findings: int, spread: float) -> nn.Conv2d:

@@ -29,6 +29,7 @@ class ModelSettings(Settings):
     image_size: int = Field(1024, ge=32, le=4096, multiple_of=16, description="The side of the square image.")
     pooling: Literal["average", "log-sum-exp"] = Field(description="How a finding's map becomes its score.")
     fine_map: bool = Field(description="Add the backbone's second-last stage, for a map twice as fine.")
+    local_contrast: bool = Field(False, description="Damp the image's broad shading before the backbone sees it.")
 
 
 class Schedule(Settings):
@@ -56,6 +57,9 @@ class TrainSettings(Settings):
     )
     zoom: float = Field(ge=0, le=0.5, description="Enlarge a training image by up to this share, or shrink it by 0.1.")
     mirror: bool = Field(description="Mirror half of the training images.")
+    transplant_share: float = Field(
+        0, ge=0, le=1, description="The chance that a whole image with no drawn lesion is offered another image's."
+    )
     keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
     images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
         "auto",
@@ -84,7 +88,7 @@ class LossSettings(Settings):
 
 RECIPES: dict[str, dict[str, Any]] = {
     "default": {
-        "model": {"pooling": "log-sum-exp", "fine_map": True},
+        "model": {"pooling": "log-sum-exp", "fine_map": True, "local_contrast": True},
         "train": {
             "patch": {"epochs": 2, "learning_rate": 3e-4, "batch_size": 32},
             "whole": {"epochs": 15, "learning_rate": 7e-4, "batch_size": 32},
@@ -93,12 +97,13 @@ RECIPES: dict[str, dict[str, Any]] = {
             "small_share": 0.8,
             "zoom": 0.3,
             "mirror": True,
+            "transplant_share": 0.4,
             "keep": "best-auc",
         },
         "loss": {"positive_weight": 2, "map_weight": 3},
     },
     "paper": {
-        "model": {"pooling": "average", "fine_map": False},
+        "model": {"pooling": "average", "fine_map": False, "local_contrast": False},
         "train": {
             "patch": {"epochs": 100, "learning_rate": 5e-5, "batch_size": 32},
             "whole": {"epochs": 300, "learning_rate": 5e-5, "batch_size": 32},
@@ -107,6 +112,7 @@ RECIPES: dict[str, dict[str, Any]] = {
             "small_share": 0,
             "zoom": 0.1,
             "mirror": False,
+            "transplant_share": 0,
             "keep": "lowest-loss",
         },
         "loss": {"positive_weight": 1, "map_weight": 0},

@@ -12,6 +12,7 @@ import numpy as np
 from workloads.cohort.case import Case, Lesion
 from workloads.cohort.store import Cohort
 from workloads.learning.stage import Stage
+from workloads.learning.transplant import Donors, Transplant
 from workloads.learning.views import PATCH, Augmentation, View, patch_view, whole_view
 
 
@@ -19,6 +20,13 @@ class Example(NamedTuple):
     case: Case
     view: View
     labels: tuple[bool | None, ...]
+    transplant: Transplant | None = None
+
+    @property
+    def lesions(self) -> tuple[Lesion, ...]:
+        if self.transplant and not self.transplant.is_sham:
+            return (*self.case.lesions, self.transplant.place)
+        return self.case.lesions
 
 
 class Source(NamedTuple):
@@ -34,6 +42,7 @@ class Sampler:
         training, validation = stage.cases(cohort, "train"), stage.cases(cohort, "validation")
         self._drawn = {lesion.finding for case in training for lesion in case.lesions}
         self._augmentation = Augmentation(zoom_in=stage.train.zoom, mirror=stage.train.mirror)
+        self._donors = Donors(training, _healthy(training))
         random = self._random(0)
         if stage.name == "patch":
             self._classes = _patch_classes(training, self._findings, random)
@@ -51,6 +60,8 @@ class Sampler:
         drawn = self._draw(random)
         sources = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
         examples = [self._example(source, self._moved(source, random)) for source in sources]
+        if self._stage.name == "whole":
+            examples = [self._transplanted(example, random) for example in examples]
         return [examples[start : start + size] for start in range(0, len(examples), size)]
 
     def _draw(self, random: np.random.Generator) -> list[Source]:
@@ -65,6 +76,19 @@ class Sampler:
         if source.around is None:
             return whole_view(self._augmentation, random)
         return patch_view(source.around, self._augmentation, random)
+
+    def _transplanted(self, example: Example, random: np.random.Generator) -> Example:
+        """An image with a lesion of its own is left alone, since a transplant could cover it."""
+        if example.case.lesions or random.random() >= self._stage.train.transplant_share:
+            return example
+        if (transplant := self._donors.draw(random)) is None:
+            return example
+        labels = dict(zip(self._findings, example.labels, strict=True))
+        if labels[transplant.place.finding]:
+            return example
+        if not transplant.is_sham:
+            labels[transplant.place.finding] = True
+        return example._replace(labels=tuple(labels.values()), transplant=transplant)
 
     def _example(self, source: Source, view: View) -> Example:
         case = source.case
@@ -104,10 +128,7 @@ def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.ra
         [Source(case, lesion) for case in cases for lesion in case.lesions if lesion.finding == finding]
         for finding in findings
     ]
-    healthy = defaultdict(list)
-    for case in cases:
-        if not any(case.labels):
-            healthy[case.centre].append(case)
+    healthy = _healthy(cases)
     classes.append(
         [
             Source(pool[random.integers(len(pool))], lesion)
@@ -117,6 +138,15 @@ def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.ra
         ]
     )
     return [group for group in classes if group]
+
+
+def _healthy(cases: Sequence[Case]) -> dict[str, list[Case]]:
+    """By centre."""
+    healthy = defaultdict(list)
+    for case in cases:
+        if not any(case.labels):
+            healthy[case.centre].append(case)
+    return healthy
 
 
 def _under_sampled(classes: Sequence[Sequence[Source]], random: np.random.Generator) -> list[Source]:

@@ -28,7 +28,8 @@ SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
 ONLY_HOW = {"workers", "compile", "checkpoint_seconds"}  # these never change what a stage computes
 _COUNTED_APART = {"images_per_pass", "centres", "curriculum", "patch", "whole"}
-_WHOLE_ONLY = {"small_share", "keep"}
+_WHOLE_ONLY = {"small_share", "keep", "transplant_share"}
+_ONLY_WHEN_ON = {"local_contrast", "transplant_share"}  # stored stages that lack these must keep their names
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def plan_stages(
         centres,
         seed,
         pretrained and pretrained.name,
-        model.model_dump(exclude={"weights"}),
+        _in_force(model.model_dump(exclude={"weights"})),
         train.model_dump(exclude=ONLY_HOW | _COUNTED_APART | _WHOLE_ONLY),
         train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
     )
@@ -125,7 +126,7 @@ def plan_stages(
     def add(name: Literal["patch", "whole"], loss: LossSettings) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
-        own = train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"})
+        own = _in_force(train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"}))
         key = fingerprint(shared, own, weights, before and before.folder.name)
         previous = before.weights if before else None
         stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
@@ -137,6 +138,10 @@ def plan_stages(
         log.warning("No training image has a drawn lesion, so there is no patch stage.")
     add("whole", loss)
     return stages
+
+
+def _in_force(settings: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in settings.items() if value or name not in _ONLY_WHEN_ON}
 
 
 def _usable(cohort: Cohort, centres: tuple[str, ...], split: Split) -> list[Case]:

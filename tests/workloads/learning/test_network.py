@@ -35,6 +35,17 @@ def test_the_fine_map_has_twice_the_side_and_pools_between_mean_and_peak():
     assert (logits <= maps.amax((2, 3)) + 1e-5).all()
 
 
+@pytest.mark.parametrize("side", [16, 112, 256])
+def test_local_contrast_damps_broad_shading_and_keeps_a_small_spot(side):
+    net, seen = network(local_contrast=True), []
+    net.backbone.register_forward_pre_hook(lambda module, images: seen.append(images[0]))
+    images = torch.zeros(2, 1, side, side)
+    images[0], images[1, 0, side // 2, side // 2] = 1, 1
+    net(images)
+    assert torch.allclose(seen[0][0], torch.tensor(0.75))  # at the edges too
+    assert 2.3 < seen[0][1].max() < 2.5
+
+
 @pytest.mark.parametrize("save", [safetensors.torch.save_file, torch.save])
 def test_colour_weights_see_one_channel_as_they_would_a_grey_picture(tmp_path, save):
     colour, grey = timm.create_model("test_resnet").eval(), torch.randn(1, 1, 64, 64)
