@@ -13,6 +13,7 @@ import signal
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 
 from workloads.errors import CxrError, InputError
 
@@ -145,7 +146,16 @@ def _start() -> None:
 
 
 def _stop(folder: str) -> None:
+    import psutil  # Ray brings its own copy
     import ray
 
+    workers = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if child.name() == "raylet":
+                workers += child.children(recursive=True)
     ray.shutdown()
+    for worker in workers:  # one can deadlock in Ray's destructors, and would then stay for good
+        with suppress(psutil.Error):
+            worker.kill()
     shutil.rmtree(folder, ignore_errors=True)
