@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from workloads.errors import CxrError
-from workloads.evaluation.settings import ABNORMAL
 from workloads.learning.model import CARD, SavedModel
 from workloads.learning.views import render
 from workloads.prediction.predictor import Predictor
@@ -49,7 +48,7 @@ def to_onnx(model: SavedModel) -> tuple[bytes, float]:
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     graph.doc_string = (model.folder / CARD).read_bytes().decode()
-    described = {"outcomes": json.dumps([*model.findings, ABNORMAL]), "model": model.fingerprint()}
+    described = {"outcomes": json.dumps(list(model.operating_points.by_outcome)), "model": model.fingerprint()}
     onnx.helper.set_model_props(graph, described)
     data = graph.SerializeToString()
 

@@ -12,7 +12,6 @@ from safetensors import SafetensorError
 from workloads.cohort.radiograph import Polarity, read_radiograph, resize
 from workloads.errors import InputError
 from workloads.evaluation.localisation import peak
-from workloads.evaluation.settings import ABNORMAL
 from workloads.learning.model import SavedModel
 from workloads.learning.network import Network
 from workloads.learning.scoring import look
@@ -49,14 +48,14 @@ class Predictor:
         return [self._prediction(*each) for each in zip(logits, maps, shapes, strict=True)]
 
     def _prediction(self, logits: np.ndarray, maps: np.ndarray, shape: tuple[int, ...]) -> Prediction:
-        points, outcomes = self.model.operating_points, (*self.model.findings, ABNORMAL)
+        points = self.model.operating_points
         probabilities = points.probabilities(logits)
         positive = probabilities >= points.thresholds
         rows, columns = shape
         peaks = [(int(x * columns), int(y * rows)) for x, y in map(peak, maps)]
         return Prediction(
-            dict(zip(outcomes, probabilities.tolist(), strict=True)),
-            dict(zip(outcomes, positive.tolist(), strict=True)),
+            dict(zip(points.by_outcome, probabilities.tolist(), strict=True)),
+            dict(zip(points.by_outcome, positive.tolist(), strict=True)),
             dict(zip(self.model.findings, peaks, strict=True)),
             dict(zip(self.model.findings, maps, strict=True)),
         )

@@ -14,7 +14,7 @@ import ray
 class Stuck:
     def arm(self):
         libc = ctypes.CDLL(None)
-        libc.on_exit(libc.pause, None)  # by then it has left its raylet, which no longer ends it
+        libc.on_exit(libc.pause, None)  # hangs after leaving its raylet, out of its reach
         return os.getpid()
 
 stuck = Stuck.remote()
