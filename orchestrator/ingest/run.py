@@ -13,7 +13,7 @@ from orchestrator.console import progress
 from orchestrator.ingest.decoding import Decoded, decode_files
 from orchestrator.lease import lease
 from orchestrator.study import Study
-from workloads.cohort.assemble import Assembly, Fate, assemble
+from workloads.cohort.assemble import Assembly, FileReport, assemble
 from workloads.cohort.decode import Batch
 from workloads.cohort.ledger import VERDICTS, Ledger, Record
 from workloads.cohort.private import Private, write_table
@@ -123,8 +123,8 @@ def _export(study: str, done: int, total: int, verdicts: Mapping[str, Counter[st
 
 
 def _write_tables(folder: Location, assembly: Assembly) -> None:
-    headings = [each.name for each in fields(Fate)]
-    write_table(folder / "files.csv", headings, map(attrgetter(*headings), assembly.fates))
+    headings = [each.name for each in fields(FileReport)]
+    write_table(folder / "files.csv", headings, map(attrgetter(*headings), assembly.reports))
     problems = (
         (centre, problem.sheet, " ".join(map(str, problem.rows)), problem.kind, problem.detail)
         for centre, found in assembly.problems.items()

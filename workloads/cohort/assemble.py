@@ -25,7 +25,7 @@ Pseudonymise = Callable[..., str]
 
 
 @dataclass(slots=True)
-class Fate:
+class FileReport:
     """What became of one file, filled in step by step. Private, since it holds the path."""
 
     centre: str
@@ -44,7 +44,7 @@ class Fate:
 class Copy:
     """A labelled picture under one of its names."""
 
-    fate: Fate
+    report: FileReport
     picture: Picture
     annotation: Annotation
     has_patient: bool
@@ -52,7 +52,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Assembly:
-    fates: list[Fate] = field(default_factory=list)
+    reports: list[FileReport] = field(default_factory=list)
     problems: dict[str, list[Problem]] = field(default_factory=dict)  # by centre
     copies: dict[str, list[Copy]] = field(default_factory=dict)  # by image_id; the kept one comes first
     cases: list[Case] = field(default_factory=list)
@@ -75,9 +75,9 @@ def assemble(
     copies = []
     for centre in sorted(records):
         matched = sheets[centre].match([as_source(record) for record in records[centre]])
-        fates = [_first_fate(centre, record, matched) for record in records[centre]]
-        copies += _labelled(records[centre], fates, matched.annotations, pseudonym)
-        assembly.fates.extend(fates)
+        reports = [_first_report(centre, record, matched) for record in records[centre]]
+        copies += _labelled(records[centre], reports, matched.annotations, pseudonym)
+        assembly.reports.extend(reports)
         assembly.problems[centre] = list(matched.problems)
 
     placement = place(_patients(copies), earlier, settings)
@@ -85,7 +85,7 @@ def assemble(
     for same in _grouped(copies, lambda copy: copy.picture.image_id):
         if ordered := _keep_one(same, placement):
             assembly.copies[ordered[0].picture.image_id] = ordered
-            assembly.cases.append(_as_case(ordered, placement, sheets[ordered[0].fate.centre].findings))
+            assembly.cases.append(_as_case(ordered, placement, sheets[ordered[0].report.centre].findings))
     return assembly
 
 
@@ -97,74 +97,74 @@ def as_source(record: Record) -> SourceImage:
     return SourceImage(record.file.path, *known, picture=image_id)
 
 
-def _first_fate(centre: str, record: Record, matched: Matched) -> Fate:
+def _first_report(centre: str, record: Record, matched: Matched) -> FileReport:
     """Only a row tells a radiograph in a format that is not read from the icons that a disc's viewer brings."""
     if record.reason == OTHER_FORMAT and record.file.path not in matched.rejected:
-        return Fate(centre, record.file.path, "skipped", STRAY_PICTURE)
-    return Fate(centre, record.file.path, record.verdict, record.reason)
+        return FileReport(centre, record.file.path, "skipped", STRAY_PICTURE)
+    return FileReport(centre, record.file.path, record.verdict, record.reason)
 
 
 def _labelled(
-    records: Sequence[Record], fates: Sequence[Fate], rows: Mapping[str, Annotation], pseudonym: Pseudonymise
+    records: Sequence[Record], reports: Sequence[FileReport], rows: Mapping[str, Annotation], pseudonym: Pseudonymise
 ) -> list[Copy]:
     """The pictures that have a row and a patient. The sheet names the patient, or else the file does."""
-    pictures = [(fate, record.picture) for record, fate in zip(records, fates, strict=True) if record.picture]
+    pictures = [(report, record.picture) for record, report in zip(records, reports, strict=True) if record.picture]
     # Where the sheet names the patient of only some images, the files' own ids carry that name to the rest.
     names = defaultdict(set)
-    for fate, picture in pictures:
-        if picture.header.patient_id and (row := rows.get(fate.path)) and row.patient:
+    for report, picture in pictures:
+        if picture.header.patient_id and (row := rows.get(report.path)) and row.patient:
             names[picture.header.patient_id].add(row.patient)
     renamed = {in_file: ids.pop() for in_file, ids in names.items() if len(ids) == 1}
     spellings: dict[str, str] = {}
 
     copies = []
-    for fate, picture in pictures:
-        fate.image_id = picture.image_id
-        if not (row := rows.get(fate.path)):
-            fate.leave_out("skipped", NO_ROW)
+    for report, picture in pictures:
+        report.image_id = picture.image_id
+        if not (row := rows.get(report.path)):
+            report.leave_out("skipped", NO_ROW)
             continue
         if row.view == LATERAL or (row.view == PERHAPS_LATERAL and picture.header.view is None):
-            fate.leave_out("skipped", CALLED_LATERAL)
+            report.leave_out("skipped", CALLED_LATERAL)
             continue
         in_file = picture.header.patient_id or ""
         patient = renamed.get(in_file) or row.patient or in_file
         patient = spellings.setdefault(person(patient), patient)
         if not patient and picture.header.format == "dicom":
-            fate.leave_out("quarantined", NO_PATIENT)
+            report.leave_out("quarantined", NO_PATIENT)
             continue
-        fate.patient = pseudonym(fate.centre, patient) if patient else pseudonym(fate.centre, "", fate.path)
-        copies.append(Copy(fate, picture, row, bool(patient)))
+        report.patient = pseudonym(report.centre, patient) if patient else pseudonym(report.centre, "", report.path)
+        copies.append(Copy(report, picture, row, bool(patient)))
     return copies
 
 
 def _patients(copies: Sequence[Copy]) -> list[Patient]:
     patients = []
-    for own in _grouped(copies, lambda copy: copy.fate.patient):
+    for own in _grouped(copies, lambda copy: copy.report.patient):
         declared = {copy.annotation.split for copy in own if copy.annotation.split}
         if len(declared) > 1:
             for copy in own:
-                copy.fate.leave_out("quarantined", OVERLAP)
-                copy.fate.split = copy.annotation.split or ""
+                copy.report.leave_out("quarantined", OVERLAP)
+                copy.report.split = copy.annotation.split or ""
             continue
         image_ids = frozenset(copy.picture.image_id for copy in own)
         findings = frozenset(i for copy in own for i, label in enumerate(copy.annotation.labels) if label)
-        first = own[0].fate
+        first = own[0].report
         patients.append(Patient(first.patient, first.centre, image_ids, findings, next(iter(declared), None)))
     return patients
 
 
 def _keep_one(same: list[Copy], placement: Placement) -> list[Copy]:
-    """Settle the fates of one picture's copies. Returns them with the kept one first, if one is kept."""
+    """Decide which of one picture's copies is kept. Returns them with the kept one first, if one is kept."""
     kept = None
     for copy in same:
-        fate = copy.fate
-        if fate.patient in placement.splits:
-            fate.split, fate.patient = placement.splits[fate.patient], placement.persons[fate.patient]
+        report = copy.report
+        if report.patient in placement.splits:
+            report.split, report.patient = placement.splits[report.patient], placement.persons[report.patient]
             if kept:
-                fate.leave_out("skipped", DUPLICATE)
+                report.leave_out("skipped", DUPLICATE)
             kept = kept or copy
-        elif fate.verdict == "kept":
-            fate.leave_out("skipped", SHARED_PICTURE)
+        elif report.verdict == "kept":
+            report.leave_out("skipped", SHARED_PICTURE)
     return [kept, *(copy for copy in same if copy is not kept)] if kept else []
 
 
@@ -178,15 +178,15 @@ def agreed_labels(same: Sequence[Copy]) -> tuple[tuple[bool | None, ...], bool]:
 
 
 def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]) -> Case:
-    fate, header, row = same[0].fate, same[0].picture.header, same[0].annotation
+    report, header, row = same[0].report, same[0].picture.header, same[0].annotation
     labels, _ = agreed_labels(same)
     present = {finding for finding, label in zip(findings, labels, strict=True) if label}
     drawn = next((copy.annotation.lesions for copy in same if copy.annotation.lesions), ())
     return Case(
-        image_id=fate.image_id,
-        patient=fate.patient,
-        centre=fate.centre,
-        split=placement.splits[fate.patient],
+        image_id=report.image_id,
+        patient=report.patient,
+        centre=report.centre,
+        split=placement.splits[report.patient],
         labels=labels,
         lesions=tuple(lesion for lesion in drawn if lesion.finding in present),
         rows=header.rows,

@@ -21,8 +21,8 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
     cases, outcomes = defaultdict(list), defaultdict[str, Counter[tuple[str, str]]](Counter)
     for case in assembly.cases:
         cases[case.centre].append(case)
-    for fate in assembly.fates:
-        outcomes[fate.centre][fate.verdict, fate.reason] += 1
+    for report in assembly.reports:
+        outcomes[report.centre][report.verdict, report.reason] += 1
     by_centre = {
         centre: {
             **{v: sum(n for (verdict, _), n in outcomes[centre].items() if verdict == v) for v in VERDICTS},
