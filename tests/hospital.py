@@ -11,7 +11,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 
 from orchestrator.ingest.run import ingest
 from orchestrator.study import load_study
-from workloads.cohort.decode import decode_batch, divide
+from workloads.cohort.decode import decode_group, divide
 
 FINDINGS = ("nodule", "effusion")
 MARKERS = ("QQSECRET", "19330405", "1.2.826.0.1.3680043.99", "김비밀")
@@ -102,7 +102,8 @@ class Site:
 
 
 def decode_here(work):
-    return ((batch, decode_batch(batch)) for batch in divide(work, 1))
+    for group in divide(work, 1):
+        yield group.ledger.centre, {record.file.path: record.verdict for record in decode_group(group)}
 
 
 def table(done, name="files.csv"):

@@ -1,17 +1,18 @@
 """The errors that reach a user as a message and not as a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class CxrError(Exception):
-    """The job failed. The message gives the cause and the mend."""
+    """The job failed. The message gives the cause and the fix."""
 
     exit_code = 1
 
 
 class InputError(CxrError):
-    """A file, row or setting is wrong. The message names it, the cause and the mend."""
+    """A file, row or setting is wrong. The message names it, the cause and the fix."""
 
     exit_code = 2
 
@@ -22,6 +23,16 @@ class Diverged(CxrError):
 
 class Stopped(CxrError):
     """Training was asked to stop, and did so at a checkpoint."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def describe_os_error(error: OSError) -> str:
+    if is_disk_full(error):
+        return f"Cannot write {error.filename}: the disk is full. Free some space, and the same command goes on."
+    return str(error)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

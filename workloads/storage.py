@@ -110,6 +110,9 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
+        except OSError as error:
+            error.filename = self.uri  # a failed write names no file, and a failed open names the draft
+            raise
         finally:
             draft.unlink(missing_ok=True)
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from orchestrator.check.preflight import Level, Remarks, check_nodes, check_tracking, check_workers
 from orchestrator.check.probe import nearest_existing, probe_file
-from orchestrator.ingest.run import take_stock
+from orchestrator.ingest.run import take_inventory
 from orchestrator.study import Study
 from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
-from workloads.cohort.decode import Batch, Coded, as_records, read_apart, within
+from workloads.cohort.decode import Coded, FileGroup, as_records, read_isolated, within
+from workloads.cohort.inventory import Inventory
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.sheets import Sheets, SourceImage, read_sheets
 from workloads.cohort.sheets.words import LATERAL
-from workloads.cohort.stock import Stock
 from workloads.cohort.store import Address
 from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
 from workloads.errors import CxrError
@@ -85,16 +85,16 @@ def _images(study: Study) -> Remarks:
 
 
 def _centre_images(study: Study, name: str) -> Remarks:
-    stock = take_stock(study, name)
-    new = stock.unread()
-    outcomes = read_apart(Batch(stock.ledger, _sample(new)))
-    nowhere = {each.image_id: Address("", 0) for each in outcomes.values() if isinstance(each, Coded)}
-    stock.add(as_records(outcomes, nowhere))
-    records = stock.records()
+    inventory = take_inventory(study, name)
+    new = inventory.unread()
+    readings = read_isolated(FileGroup(inventory.ledger, _sample(new)))
+    nowhere = {each.image_id: Address("", 0) for each in readings.values() if isinstance(each, Coded)}
+    inventory.add(as_records(readings, nowhere))
+    records = inventory.records()
     sound = sum(record.verdict == "kept" for record in records)
     yield (
         "ok",
-        f"{name} has {len(stock.files):,} files; {sound:,} of the {len(records):,} read are radiographs",
+        f"{name} has {len(inventory.files):,} files; {sound:,} of the {len(records):,} read are radiographs",
     )
     for reason, count in Counter(r.reason for r in records if r.verdict == "quarantined").most_common():
         yield "warning", f"{name}: {count:,} of those read are quarantined: {reason}"
@@ -103,7 +103,7 @@ def _centre_images(study: Study, name: str) -> Remarks:
         sheets = read_sheets(name, study.centres[name], study.findings)
     except (CxrError, OSError):
         return  # the check of the sheets has said why
-    yield from _estimate(stock, sheets) if stock.unread() else _rehearse(study, stock, sheets)
+    yield from _estimate(inventory, sheets) if inventory.unread() else _rehearse(study, inventory, sheets)
 
 
 def _sample(files: Sequence[Entry]) -> tuple[Entry, ...]:
@@ -122,10 +122,10 @@ def _room(study: Study, name: str, new_files: int) -> Remarks:
             )
 
 
-def _rehearse(study: Study, stock: Stock, sheets: Sheets) -> Remarks:
+def _rehearse(study: Study, inventory: Inventory, sheets: Sheets) -> Remarks:
     """Every file is known, so assemble the centre just as an ingest would."""
-    name = stock.ledger.centre
-    assembly = assemble({name: stock.records()}, {name: sheets}, fingerprint, {}, study.split)
+    name = inventory.ledger.centre
+    assembly = assemble({name: inventory.records()}, {name: sheets}, fingerprint, {}, study.split)
     summary = summarise(assembly, study.findings, [name])
     centre = summary["centres"][name]
     yield from (("error", fault) for fault in faults(summary))
@@ -136,9 +136,9 @@ def _rehearse(study: Study, stock: Stock, sheets: Sheets) -> Remarks:
         yield "warning", f"{name}: {remark}"
 
 
-def _estimate(stock: Stock, sheets: Sheets) -> Remarks:
+def _estimate(inventory: Inventory, sheets: Sheets) -> Remarks:
     """Match the labels with what is known: every file's path, and the sample's UIDs and accession numbers."""
-    name, read, unread = stock.ledger.centre, stock.records(), stock.unread()
+    name, read, unread = inventory.ledger.centre, inventory.records(), inventory.unread()
     if not (sound := [record.file.path for record in read if record.picture]):
         yield "warning", f"{name}: no radiograph is among the files read. `cxr inspect` says why of any file."
         return

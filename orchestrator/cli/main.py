@@ -8,7 +8,7 @@ from io import TextIOWrapper
 import typer
 
 from orchestrator.cli import compare, data, inspect, predict, run, submit, tune
-from workloads.errors import CxrError
+from workloads.errors import CxrError, describe_os_error
 
 app = typer.Typer(
     help="Train a chest X-ray classifier on hospitals' own images, and judge it at each hospital.",
@@ -36,7 +36,7 @@ def main() -> None:
     try:
         app()
     except (CxrError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
     finally:
         gc.freeze()  # or Python would spend a second collecting what is about to go anyway

@@ -1,1 +1,1 @@
-"""From files to a cohort, on Ray Data or, for few files, in child processes."""
+"""From files to a cohort, on Ray Data."""

@@ -1,64 +1,84 @@
-"""Decode batches of files, on Ray Data or in this machine's own processes. Both yield each batch as it is stored."""
+"""Decode files on Ray Data. A row is a file, and a block is a group of files that becomes one shard."""
 
 import logging
-import pickle
-from collections.abc import Generator, Sequence
+import os
+from collections.abc import Generator, Mapping, Sequence
+
+import pyarrow as pa
 
 from orchestrator.cluster import runtime
-from workloads.cohort.decode import Batch, decode_batch, decode_in, divide
-from workloads.cohort.isolation import Child, share_out
-from workloads.cohort.ledger import Record
-from workloads.errors import CxrError, InputError
+from workloads.cohort.decode import FileGroup, decode_group, divide
+from workloads.cohort.isolation import ReadFailed
+from workloads.cohort.ledger import Ledger
+from workloads.errors import CxrError, describe_os_error
+from workloads.storage import Entry
 
-MANY = 5000  # files; for fewer, starting a Ray would be a large share of the work
-MACHINES_FAULTS = (CxrError, OSError, MemoryError)
+# A path is bytes, since a file's name need not be UTF-8.
+FILES = pa.schema({"centre": pa.string(), "path": pa.binary(), "size": pa.int64(), "modified_ns": pa.int64()})
+DECODED = pa.schema({"centre": pa.string(), "path": pa.binary(), "status": pa.string(), "error": pa.string()})
+RETRIES = 4
 
-Decoded = Generator[tuple[Batch, list[Record]], None, None]
+Decoded = Generator[tuple[str, dict[str, str]], None, None]
+"""For each group as it is stored: its centre, and each file's status by path."""
 
 
-def decode_files(work: Sequence[Batch]) -> Decoded:
-    few = sum(len(batch.files) for batch in work) < MANY
-    decode = decode_in_children if few and runtime.is_embedded() else decode_on_ray
+def decode_files(work: Sequence[FileGroup]) -> Decoded:
+    """A decoder that crashes takes its worker with it. Those groups are read again, with each file isolated."""
+    runtime.connect()
+    done = set[tuple[str, str]]()
+    for centre, statuses in _run_dataset(work, isolate=False):
+        done.update((centre, path) for path in statuses)
+        yield centre, statuses
+    lost = [FileGroup(g.ledger, tuple(f for f in g.files if (g.ledger.centre, f.path) not in done)) for g in work]
+    if any(group.files for group in lost):
+        yield from _run_dataset(lost, isolate=True)
+
+
+def _run_dataset(work: Sequence[FileGroup], isolate: bool) -> Decoded:
+    import ray.data
+    from ray.exceptions import RayError
+
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    groups = divide(work, max(int(ray.cluster_resources().get("CPU", 1)), 1))
+    files = ray.data.from_blocks([_as_block(group) for group in groups])
+    files.context.max_errored_blocks = 0 if isolate else -1
+    decoded = files.map_batches(
+        decode_block,
+        fn_args=({group.ledger.centre: group.ledger for group in work}, isolate),
+        batch_size=None,
+        batch_format="pyarrow",
+        max_retries=RETRIES if isolate else 0,
+    )
     try:
-        yield from decode(work)
-    except InputError:
-        raise
-    except MACHINES_FAULTS as error:
+        for block in decoded.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            rows = pa.table(block).to_pylist()
+            if error := rows[0]["error"]:
+                raise ReadFailed(error, os.fsdecode(rows[0]["path"])) if rows[0]["path"] else CxrError(error)
+            yield rows[0]["centre"], {os.fsdecode(row["path"]): row["status"] for row in rows}
+    except RayError as error:
         raise CxrError(
-            f"Decoding stopped: {str(error) or 'out of memory'}. Nothing is lost: "
-            "mend that, and the same command goes on from here."
+            f"Decoding failed again and again ({type(error).__name__}), probably for lack of memory. "
+            "The same command goes on from here."
         ) from error
 
 
-def decode_in_children(work: Sequence[Batch]) -> Decoded:
-    children = [Child() for _ in range(runtime.cores())]
-    batches = divide(work, len(children))
+def _as_block(group: FileGroup) -> pa.Table:
+    rows = [(group.ledger.centre, os.fsencode(file.path), file.size, file.modified_ns) for file in group.files]
+    return pa.table(list(map(list, zip(*rows, strict=True))), schema=FILES)
+
+
+def decode_block(block: pa.Table, ledgers: Mapping[str, Ledger], isolate: bool) -> pa.Table:
+    """A fault that stops the job is returned as a row, since Ray would log a traceback that names the file."""
+    centre = block["centre"][0].as_py()
+    files = tuple(Entry(os.fsdecode(row["path"]), row["size"], row["modified_ns"]) for row in block.to_pylist())
+    rows: list[dict[str, object]]
     try:
-        yield from share_out(children, lambda child, batch: (batch, decode_in(child, batch)), batches)
-    finally:
-        for child in children:
-            child.close()
-
-
-def decode_on_ray(work: Sequence[Batch]) -> Decoded:
-    """Ray runs a batch again if its worker dies."""
-    runtime.connect()
-    import ray.data
-
-    # Rows are pickles, which spares Ray from guessing Arrow types and keeps paths out of its logs.
-    # The function is nested so that it travels by value, and a worker imports only the decoder.
-    def task(row: dict[str, bytes]) -> dict[str, bytes]:
-        number, batch = pickle.loads(row["work"])
-        try:
-            return {"done": pickle.dumps((number, decode_batch(batch)))}
-        except MACHINES_FAULTS as error:
-            return {"done": pickle.dumps((number, error))}
-
-    batches = list(divide(work, max(int(ray.cluster_resources().get("CPU", 1)), 1)))
-    rows = [{"work": pickle.dumps(numbered)} for numbered in enumerate(batches)]
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    for row in ray.data.from_items(rows, override_num_blocks=len(rows)).map(task).iter_rows():
-        number, outcome = pickle.loads(row["done"])
-        if isinstance(outcome, Exception):
-            raise outcome
-        yield batches[number], outcome
+        records = decode_group(FileGroup(ledgers[centre], files), isolate)
+        rows = [{"path": os.fsencode(record.file.path), "status": record.verdict} for record in records]
+    except ReadFailed as error:
+        rows = [{"path": os.fsencode(error.path), "error": str(error)}]
+    except CxrError as error:
+        rows = [{"error": str(error)}]
+    except OSError as error:
+        rows = [{"error": describe_os_error(error)}]
+    return pa.Table.from_pylist([row | {"centre": centre} for row in rows], DECODED)

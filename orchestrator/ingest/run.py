@@ -1,10 +1,10 @@
-"""From the study's folders and sheets to a published cohort."""
+"""The first two steps: a study's files become shards of pictures, and those and its sheets become a cohort."""
 
 import gc
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
@@ -14,19 +14,22 @@ from orchestrator.ingest.decoding import Decoded, decode_files
 from orchestrator.lease import lease
 from orchestrator.study import Study
 from workloads.cohort.assemble import Assembly, FileReport, assemble
-from workloads.cohort.decode import Batch
+from workloads.cohort.decode import FileGroup
+from workloads.cohort.inventory import Inventory
+from workloads.cohort.isolation import ReadFailed
 from workloads.cohort.ledger import VERDICTS, Ledger, Record
 from workloads.cohort.private import Private, write_table
 from workloads.cohort.radiograph import READER_VERSION
-from workloads.cohort.sheets import read_sheets
-from workloads.cohort.stock import Stock
+from workloads.cohort.sheets import Sheets, read_sheets
 from workloads.cohort.store import Cohort
 from workloads.cohort.summary import Summary, faults, summarise
-from workloads.errors import InputError
+from workloads.errors import CxrError, InputError
 from workloads.report.contact_sheet import contact_sheet, contact_sheet_file
 from workloads.storage import Location
 
-Decode = Callable[[Sequence[Batch]], Decoded]
+UNREADABLE = "unreadable.csv"
+
+Decode = Callable[[Sequence[FileGroup]], Decoded]
 
 
 @dataclass(frozen=True)
@@ -63,63 +66,98 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-@_collecting_seldom()
+@dataclass(frozen=True)
+class DecodedFiles:
+    records: dict[str, list[Record]]  # by centre, one for each file
+    new: int  # files read by this call
+
+
 def ingest(study: Study, decode: Decode = decode_files) -> Ingested:
-    """Bring the study's cohort up to date. Only files that are new or have changed are decoded."""
-    sheets = {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
-    with lease(study.storage / "cohorts", "this storage's cohorts"):
+    """Both steps. The sheets are read first, so that a mistake in one is found before a long ingest."""
+    sheets = read_study_sheets(study)
+    return build_cohort(study, sheets, ingest_files(study, decode))
+
+
+@_collecting_seldom()
+def read_study_sheets(study: Study) -> dict[str, Sheets]:
+    return {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
+
+
+@_collecting_seldom()
+def ingest_files(study: Study, decode: Decode = decode_files) -> DecodedFiles:
+    """Give every file a record. Only those that are new or have changed are decoded; with none, Ray does not start."""
+    with _cohorts_lease(study):
+        tables = Private.open(study.storage).tables(study.name)
+        inventories = {name: take_inventory(study, name) for name in study.centres}
+        try:
+            new = _decode_new(study.name, inventories, decode)
+        except ReadFailed as error:
+            write_table(tables / UNREADABLE, ("path", "cause"), [(error.path, str(error))])
+            raise CxrError(
+                f"Ingest stopped, since {error}. {tables / UNREADABLE} names the file. "
+                "Once it can be read, or is moved out of the folder, the same command goes on from here."
+            ) from None
+        (tables / UNREADABLE).delete()
+        for inventory in inventories.values():
+            inventory.ledger.compact(inventory.records())
+    return DecodedFiles({name: inventory.records() for name, inventory in inventories.items()}, new)
+
+
+@_collecting_seldom()
+def build_cohort(study: Study, sheets: Mapping[str, Sheets], files: DecodedFiles) -> Ingested:
+    """Match the files with their labels and lesions, split the patients, and publish the cohort."""
+    with _cohorts_lease(study):
         private = Private.open(study.storage)
-        stocks = {name: take_stock(study, name) for name in study.centres}
-        decoded = _decode_new(study.name, stocks, decode)
-        records = {name: stock.records() for name, stock in stocks.items()}
         earlier = private.earlier_splits(study.split)
-        assembly = assemble(records, sheets, private.pseudonym, earlier, study.split)
+        assembly = assemble(files.records, sheets, private.pseudonym, earlier, study.split)
         summary = summarise(assembly, study.findings, list(study.centres))
         tables = private.tables(study.name)
         _write_tables(tables, assembly)
         if found := list(faults(summary)):
-            raise InputError("\n".join([*found, f"Each file's verdict is in {tables / 'files.csv'}."]))
+            raise InputError("\n".join([*found, f"What became of each file is in {tables / 'files.csv'}."]))
         if assembly.memory != earlier:
             private.remember_splits(study.split, assembly.memory)
-        return Ingested(_publish(study, assembly, summary), decoded, tables)
+        return Ingested(_publish(study, assembly, summary), files.new, tables)
 
 
-def take_stock(study: Study, name: str) -> Stock:
+def take_inventory(study: Study, name: str) -> Inventory:
     centre = study.centres[name]
     ledger = Ledger(study.storage, name, centre.images, centre.polarity, study.model.image_size)
-    return Stock.take(ledger, study.centres.values())
+    return Inventory.take(ledger, study.centres.values())
 
 
-def _decode_new(study: str, stocks: Mapping[str, Stock], decode: Decode) -> int:
-    """Give every file a record, and return how many lacked one."""
-    work = [Batch(stock.ledger, new) for stock in stocks.values() if (new := stock.unread())]
-    done, total = 0, sum(len(batch.files) for batch in work)
-    verdicts = {name: _count_verdicts(stock.known.values()) for name, stock in stocks.items()}
-    _export(study, done, total, verdicts)
+def _cohorts_lease(study: Study) -> AbstractContextManager[None]:
+    return lease(study.storage / "cohorts", "this storage's cohorts")
+
+
+def _decode_new(study: str, inventories: Mapping[str, Inventory], decode: Decode) -> int:
+    work = [FileGroup(each.ledger, new) for each in inventories.values() if (new := each.unread())]
+    done, total = 0, sum(len(group.files) for group in work)
+    counts = {name: Counter[str](r.verdict for r in each.known.values()) for name, each in inventories.items()}
+    _export(study, done, total, counts)
     if work:
-        with progress() as advance, closing(decode(work)) as batches:
+        with progress() as advance, closing(decode(work)) as groups:
             advance("Decoding", done, total, "files")
-            for batch, records in batches:
-                stocks[batch.ledger.centre].add(records)
-                done += len(records)
+            for centre, statuses in groups:
+                done += len(statuses)
                 advance("Decoding", done, total, "files")
-                verdicts[batch.ledger.centre].update(_count_verdicts(records))
-                _export(study, done, total, verdicts)
-    for stock in stocks.values():
-        stock.ledger.compact(stock.records())
+                counts[centre].update(statuses.values())
+                _export(study, done, total, counts)
+    for inventory in (inventories[group.ledger.centre] for group in work):
+        inventory.recall(just_read=True)
+        if lost := inventory.lost():
+            raise ReadFailed("a file that was read before cannot be read now", lost[0].file.path)
+        if inventory.unread():
+            raise CxrError(f"{inventory.ledger.storage} does not show what the workers wrote. Mount it on every node.")
     return total
 
 
-def _count_verdicts(records: Iterable[Record]) -> Counter[str]:
-    return Counter(record.verdict for record in records)
-
-
-def _export(study: str, done: int, total: int, verdicts: Mapping[str, Counter[str]]) -> None:
+def _export(study: str, done: int, total: int, counts: Mapping[str, Counter[str]]) -> None:
     export("ingest_done_ratio", done / total if total else 1, study=study)
     export("progress_time_seconds", time.time() if done < total else 0, study=study, run="ingest")
-    for centre, counts in verdicts.items():
-        for verdict in VERDICTS:
-            export("files", counts[verdict], study=study, centre=centre, verdict=verdict)
+    for centre, count in counts.items():
+        for status in VERDICTS:
+            export("files", count[status], study=study, centre=centre, verdict=status)
 
 
 def _write_tables(folder: Location, assembly: Assembly) -> None:

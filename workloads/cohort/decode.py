@@ -1,11 +1,10 @@
-"""One task of an ingest: read a batch of files, store their pictures as a shard, and tell the ledger."""
+"""One task of an ingest: read a group of files, store their pictures as a shard, and tell the ledger."""
 
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -14,26 +13,23 @@ import numpy as np
 import xxhash
 
 from workloads.cohort import radiograph, shard
-from workloads.cohort.isolation import Child, Died, file_bytes, read_or_die
+from workloads.cohort.isolation import Child, Died, ReadFailed, file_bytes, read_or_die
 from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
-from workloads.cohort.radiograph.verdicts import Aliases
+from workloads.cohort.radiograph.verdicts import INTERRUPTED, Aliases
 from workloads.cohort.store import Address
-from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
-from workloads.storage import UNFINISHED, Entry
+from workloads.storage import Entry
 
-MAX_BATCH_FILES = 512
-MAX_BATCH_PIXELS = 64 * 1024**2  # a task holds its coded pictures in memory, at about a byte a pixel
-MAX_BATCH_BYTES = 2**29  # of source files, which bounds the work that a kill can undo
-MAX_ATTEMPTS = 5
+MAX_GROUP_FILES = 512
+MAX_GROUP_PIXELS = 64 * 1024**2  # a task holds its coded pictures in memory, at about a byte a pixel
+MAX_GROUP_BYTES = 2**29  # of source files, which bounds the work that a kill can undo
 READ_AHEAD = 3
 
 
 @dataclass(frozen=True)
-class Batch:
+class FileGroup:
     ledger: Ledger
     files: tuple[Entry, ...]
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Coded(NamedTuple):
@@ -48,18 +44,18 @@ class Refused(NamedTuple):
     aliases: Aliases
 
 
-Outcomes = Mapping[Entry, Coded | Refused]
+Readings = Mapping[Entry, Coded | Refused]
 
 
-def divide(work: Sequence[Batch], workers: int) -> Iterator[Batch]:
-    """Cut the work into large batches that shrink towards the end, so that the workers finish together."""
+def divide(work: Sequence[FileGroup], workers: int) -> Iterator[FileGroup]:
+    """Cut the work into large groups that shrink towards the end, so that the workers finish together."""
     remaining = sum(len(whole.files) for whole in work)
     for whole in work:
-        largest = min(MAX_BATCH_FILES, MAX_BATCH_PIXELS // whole.ledger.image_size**2)
+        largest = min(MAX_GROUP_FILES, MAX_GROUP_PIXELS // whole.ledger.image_size**2)
         start = 0
         while files := whole.files[start : start + max(min(largest, remaining // (2 * workers)), 2)]:
-            files = within(files, MAX_BATCH_BYTES)
-            yield Batch(whole.ledger, files)
+            files = within(files, MAX_GROUP_BYTES)
+            yield FileGroup(whole.ledger, files)
             start += len(files)
             remaining -= len(files)
 
@@ -69,46 +65,33 @@ def within(files: tuple[Entry, ...], limit: int, least: int = 1) -> tuple[Entry,
     return files[: max(least, sum(total <= limit for total in accumulate(file.size for file in files)))]
 
 
-def decode_batch(batch: Batch) -> list[Record]:
-    """A decoder that crashes or hangs takes this process with it. The next attempt sees that, and takes care."""
-    tally = batch.ledger.parts / f"{batch.name}{UNFINISHED}"
-    attempts = tally.read_json() if tally.exists() else 0
-    if attempts >= MAX_ATTEMPTS:
-        raise CxrError(f"{attempts} workers died on one batch, probably for lack of memory")
-    tally.write_json(attempts + 1)
-    return _store(batch.ledger, read_apart(batch)) if attempts else _decode_here(batch)
+def decode_group(group: FileGroup, isolate: bool = False) -> list[Record]:
+    """A decoder that crashes or hangs ends this process, unless each file is isolated in a child process."""
+    return _store(group.ledger, read_isolated(group) if isolate else _read_here(group))
 
 
-def decode_in(child: Child, batch: Batch) -> list[Record]:
-    """As `decode_batch`, where no Ray stands by to make the next attempt."""
-    try:
-        return child.call_once(_decode_here, batch)
-    except Died:
-        return _store(batch.ledger, _read_singly(child, batch))
-
-
-def read_apart(batch: Batch) -> Outcomes:
+def read_isolated(group: FileGroup) -> Readings:
     with closing(Child()) as child:
-        return _read_singly(child, batch)
+        return {file: _reading(file, partial(child.call, _read, group.ledger, file)) for file in group.files}
 
 
-def as_records(outcomes: Outcomes, addresses: Mapping[str, Address]) -> list[Record]:
+def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[Record]:
     return [
         Record(file, "kept", picture=Picture(each.image_id, each.header, addresses[each.image_id]))
         if isinstance(each, Coded)
         else Record(file, each.verdict, each.reason, aliases=each.aliases)
-        for file, each in outcomes.items()
+        for file, each in readings.items()
     ]
 
 
-def _store(ledger: Ledger, outcomes: Outcomes) -> list[Record]:
-    cells = {each.image_id: each.cell for each in outcomes.values() if isinstance(each, Coded)}
+def _store(ledger: Ledger, readings: Readings) -> list[Record]:
+    cells = {each.image_id: each.cell for each in readings.values() if isinstance(each, Coded)}
     # Named by content, so writing a shard again cannot change a published cohort.
     name = fingerprint([(image_id, xxhash.xxh3_64_hexdigest(cell)) for image_id, cell in cells.items()])
     path = f"{ledger.shards}/{name}.parquet"
     if cells:
         shard.write_shard(ledger.storage / path, cells)
-    records = as_records(outcomes, {image_id: Address(path, row) for row, image_id in enumerate(cells)})
+    records = as_records(readings, {image_id: Address(path, row) for row, image_id in enumerate(cells)})
     ledger.add(records)
     return records
 
@@ -123,24 +106,24 @@ def identify(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:20]
 
 
-def _decode_here(batch: Batch) -> list[Record]:
+def _read_here(group: FileGroup) -> Readings:
     """Fetch a few files ahead, so that a network's latency hides behind the decoding."""
-    ledger, outcomes = batch.ledger, {}
+    ledger, readings = group.ledger, {}
     with ThreadPoolExecutor(READ_AHEAD) as pool:
-        fetches = (pool.submit(file_bytes, ledger.images / file.path, file.size) for file in batch.files)
+        fetches = (pool.submit(_fetch, ledger, file) for file in group.files)
         ahead = deque(islice(fetches, READ_AHEAD))
-        for file in batch.files:
-            outcomes[file] = _outcome(lambda: _code(ledger, ahead.popleft().result()))
+        for file in group.files:
+            readings[file] = _reading(file, lambda: _code(ledger, ahead.popleft().result()))
             ahead.extend(islice(fetches, 1))
-    return _store(ledger, outcomes)
+    return readings
 
 
-def _read_singly(child: Child, batch: Batch) -> Outcomes:
-    return {file: _outcome(partial(child.call, _read, batch.ledger, file)) for file in batch.files}
+def _fetch(ledger: Ledger, file: Entry) -> bytes:
+    return file_bytes(ledger.images / file.path, file.size)
 
 
 def _read(ledger: Ledger, file: Entry) -> Coded:
-    return _code(ledger, file_bytes(ledger.images / file.path, file.size))
+    return _code(ledger, _fetch(ledger, file))
 
 
 def _code(ledger: Ledger, data: bytes) -> Coded:
@@ -149,8 +132,13 @@ def _code(ledger: Ledger, data: bytes) -> Coded:
     return Coded(identify(read.pixels), read.header, cell)
 
 
-def _outcome(read: Callable[[], Coded]) -> Coded | Refused:
+def _reading(file: Entry, read: Callable[[], Coded]) -> Coded | Refused:
+    """A fault of the machine says nothing of the file, so it stops the job and leaves no file out."""
     try:
         return read()
+    except ReadFailed as error:
+        raise ReadFailed(str(error), file.path) from None
     except radiograph.Rejected as rejected:
+        if isinstance(rejected, Died) and rejected.reason == INTERRUPTED:
+            raise ReadFailed("its reader was killed, probably for lack of memory", file.path) from None
         return Refused(rejected.verdict, rejected.reason, rejected.aliases)

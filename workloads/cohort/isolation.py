@@ -1,10 +1,12 @@
 """Read a file so that a decoder which crashes or hangs costs only that file's verdict."""
 
+import errno
 import faulthandler
 import multiprocessing
 import os
 import signal
 import threading
+import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
@@ -25,12 +27,22 @@ MAX_SECONDS_A_FILE = 300
 # The watchdog's exit code, and the signals of faulty code. Any other death, such as a kill, came from outside.
 DECODERS_FAULT = (1, -signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL)
 
+BACKOFF_SECONDS = (0.5, 1, 2, 4)  # between attempts to read a file
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 class Died(Quarantined):
     """The process ended in the middle of a call."""
+
+
+class ReadFailed(CxrError):
+    """The disk, the network or the machine failed. Only `path` names the file, and it is for the private folder."""
+
+    def __init__(self, cause: str, path: str = "") -> None:
+        super().__init__(cause)
+        self.path = path
 
 
 class Child:
@@ -47,10 +59,10 @@ class Child:
         """Raises `Died` only if the call also kills a process that has taken no other."""
         if self._running:
             with suppress(Died):
-                return self.call_once(function, *arguments)
-        return self.call_once(function, *arguments)
+                return self._call_once(function, *arguments)
+        return self._call_once(function, *arguments)
 
-    def call_once(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def _call_once(self, function: Callable[..., Result], *arguments: object) -> Result:
         process, pipe = self._running = self._running or _start()
         if self._closed:
             process.kill()
@@ -102,12 +114,18 @@ def share_out(
 
 
 def file_bytes(file: Location, size: int) -> bytes:
+    """A forbidden file or a broken link is quarantined. Any other error is retried, and then raises `ReadFailed`."""
     if size > radiograph.MAX_FILE_BYTES:
         raise Quarantined(radiograph.FILE_TOO_LARGE)
-    try:
-        return file.read_bytes()
-    except OSError:
-        raise Quarantined(radiograph.UNREADABLE) from None
+    for pause in (*BACKOFF_SECONDS, 0):
+        try:
+            return file.read_bytes()
+        except OSError as error:
+            if isinstance(error, PermissionError) or (not size and error.errno in (errno.ENOENT, errno.ELOOP)):
+                raise Quarantined(radiograph.UNREADABLE) from None
+            cause = os.strerror(error.errno) if error.errno else "the object store did not send it"
+        time.sleep(pause)
+    raise ReadFailed(f"reading a file failed {len(BACKOFF_SECONDS) + 1} times: {cause}")
 
 
 def read_or_die(data: bytes, polarity: Polarity | None) -> Radiograph:

@@ -1,18 +1,18 @@
 """What each of a centre's files was found to be, so that none is decoded twice.
 
-Each batch adds a part once its pictures are stored, so a killed ingest keeps every finished batch.
+Each group of files adds a part once its pictures are stored, so a killed ingest keeps every finished group.
 """
 
 import json
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
 from workloads.cohort.radiograph import READER_VERSION, Header, Polarity
-from workloads.cohort.radiograph.verdicts import PASSING, Aliases
+from workloads.cohort.radiograph.verdicts import Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import UNFINISHED, Entry, Location, file_name
@@ -60,21 +60,17 @@ class Ledger:
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
     def add(self, records: Iterable[Record]) -> None:
-        part = json.dumps([_as_row(record) for record in records if record.reason not in PASSING])
+        part = json.dumps([_as_row(record) for record in records])
         (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
 
-    def recall(self, files: Sequence[Entry]) -> dict[str, Record]:
-        """By path, the records of those files that have not changed and whose pictures are still stored."""
-        current = set(files)
-        stored = {f"{self.shards}/{shard.path}" for shard in (self.storage / self.shards).files()}
+    def records(self) -> Iterator[Record]:
+        """All that it holds, also of files that have changed since."""
         parts = [part for part in self._parts() if part.name.endswith(".json")]
         with ThreadPoolExecutor(16) as pool:
-            rows = (row for part in pool.map(Location.read_bytes, parts) for row in json.loads(part))
-            return {
-                record.file.path: record
-                for record in map(_from_row, rows)
-                if record.file in current and (not record.picture or record.picture.address.shard in stored)
-            }
+            yield from (_from_row(row) for rows in pool.map(_read_part, parts) for row in rows)
+
+    def stored_shards(self) -> set[str]:
+        return {f"{self.shards}/{shard.path}" for shard in (self.storage / self.shards).files()}
 
     def compact(self, records: Iterable[Record]) -> None:
         """Replace the parts with one that holds `records`, and clear away what killed writers left."""
@@ -89,6 +85,13 @@ class Ledger:
     def _parts(self) -> list[Location]:
         folder = self.parts
         return [folder / part.path for part in folder.files()]
+
+
+def _read_part(part: Location) -> list[list[Any]]:
+    try:
+        return json.loads(part.read_bytes())
+    except ValueError:
+        return []  # it is damaged, so its files are decoded again
 
 
 def _as_row(record: Record) -> list[Any]:

@@ -18,6 +18,7 @@ from workloads.storage import Location, file_name
 FOLDER = "private"
 KEY = f"{FOLDER}/pseudonym.key"
 KEY_BYTES = 32
+RESTORE = f"Restore {FOLDER}/ from a backup, or give the study a new `storage` to start afresh."
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,14 @@ class Private:
         """The storage's private folder, with a new key the first time. The caller holds the lease."""
         folder, key_file = storage / FOLDER, storage / KEY
         if not key_file.exists():
-            if (folder / "splits").files():
-                raise CxrError(
-                    f"{key_file} is missing, and without it earlier patients would change split. "
-                    f"Restore it, or delete {folder} to start afresh."
-                )
+            if any(_has_results(place) for place in (folder / "splits", storage / "cohorts", storage / "runs")):
+                raise CxrError(f"{key_file} is missing, and without it earlier patients would change split. {RESTORE}")
             if folder.is_local:
                 Path(folder.path).mkdir(parents=True, exist_ok=True)
                 Path(folder.path).chmod(0o700)
             key_file.write_bytes(secrets.token_bytes(KEY_BYTES))
         if len(key := key_file.read_bytes()) != KEY_BYTES:
-            raise CxrError(f"{key_file} is damaged. Restore it, or delete {folder} to start afresh.")
+            raise CxrError(f"{key_file} is damaged. {RESTORE}")
         return Private(folder, key)
 
     def pseudonym(self, *identity: str) -> str:
@@ -60,6 +58,10 @@ class Private:
     def tables(self, study: str) -> Location:
         """The folder of the tables that the study's latest ingest wrote."""
         return self.folder / "studies" / file_name(study)
+
+
+def _has_results(folder: Location) -> bool:
+    return any(not file.path.startswith(".") for file in folder.files())
 
 
 def write_table(file: Location, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -88,17 +88,23 @@ class Cohort:
     @staticmethod
     def open(location: Location) -> "Cohort":
         try:
-            manifest = (location / MANIFEST).read_json()
+            manifest = (file := location / MANIFEST).read_json()
+            require_format(manifest.pop("format_version"), FORMAT_VERSION, location)
+            cases, addresses = _read_index(file := location / INDEX)
         except FileNotFoundError:
             raise InputError(f"{location} holds no cohort. `cxr ingest` makes one.") from None
-        require_format(manifest.pop("format_version"), FORMAT_VERSION, location)
-        cases, addresses = _read_index(location / INDEX)
+        except ValueError as error:
+            raise CxrError(f"{file} is damaged. The command that made it writes it again.") from error
         manifest |= {name: tuple(manifest[name]) for name in ("findings", "centres", "synthetic")}
         return Cohort(location, cases=cases, addresses=addresses, **manifest)
 
     @property
     def is_published(self) -> bool:
-        return (self.location / MANIFEST).exists()
+        """False too where a file is damaged, so that the next ingest writes it again."""
+        try:
+            return len(Cohort.open(self.location).cases) == len(self.cases)
+        except CxrError:
+            return False
 
     def publish(self) -> None:
         columns = {name: [getattr(case, name) for case in self.cases] for name in _CASE_FIELDS}
@@ -106,7 +112,7 @@ class Cohort:
         for i, name in enumerate(Address._fields):
             columns[name] = [self.addresses[case.image_id][i] for case in self.cases]
         with (self.location / INDEX).writing() as sink:
-            pq.write_table(pa.table(columns, _SCHEMA), sink, compression="zstd")
+            pq.write_table(pa.table(columns, _SCHEMA), sink, compression="zstd", write_page_checksum=True)
         described = ("fingerprint", "findings", "centres", "image_size", "synthetic", "summary")
         manifest = {"format_version": FORMAT_VERSION} | {name: getattr(self, name) for name in described}
         (self.location / MANIFEST).write_json(manifest)
@@ -144,7 +150,11 @@ def _portable(cases: Sequence[Case]) -> list[list[Any]]:
 
 
 def _read_index(file: Location) -> tuple[tuple[Case, ...], dict[str, Address]]:
-    columns = pq.ParquetFile(pa.BufferReader(file.read_bytes())).read(use_threads=False).to_pydict()
+    data = pa.BufferReader(file.read_bytes())
+    try:
+        columns = pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False).to_pydict()
+    except OSError as error:  # Arrow's word for a bad page
+        raise ValueError(error) from error
     columns["labels"] = map(tuple, columns["labels"])
     columns["lesions"] = (tuple(Lesion(**lesion) for lesion in lesions) for lesions in columns["lesions"])
     cases = tuple(map(Case, *(columns[name] for name in _CASE_FIELDS)))

@@ -1,4 +1,4 @@
-"""Ingest as users run it: the command, with child processes and on real Ray."""
+"""Ingest as users run it: the command, on real Ray."""
 
 import json
 import os
@@ -12,14 +12,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from orchestrator.ingest.run import ingest
-from tests.hospital import MARKERS, Site, by_path, splits
+from tests.command import cxr
+from tests.hospital import MARKERS, Site, splits
 from tests.s3 import bucket  # noqa: F401
 from workloads.cohort import cache
 from workloads.cohort.radiograph import CRASHED
-from workloads.cohort.radiograph.verdicts import INTERRUPTED
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError
 from workloads.storage import Location
 
 CXR = Path(sys.executable).with_name("cxr")
@@ -47,21 +45,18 @@ shutil.rmtree = keeping
 """
 
 
-ON_RAY = (
-    sys.executable,
-    "-c",
-    "from orchestrator.ingest import decoding; decoding.MANY = 0; from orchestrator.cli.main import main; main()",
-)
-
-
-def start(study, *overrides, command=(CXR,), **environment):
+def start(study, *overrides, **environment):
     return subprocess.Popen(
-        [*command, "ingest", study, *overrides, "--json"],
+        [CXR, "ingest", study, *overrides, "--json"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {name: str(value) for name, value in environment.items()},
     )
+
+
+def with_module(folder):
+    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
 
 
 def finish(process):
@@ -77,8 +72,8 @@ def contents(file):
         yield str(pq.read_table(file).to_pylist()).encode()
 
 
-@pytest.fixture(scope="module", params=[(CXR,), ON_RAY], ids=["children", "ray"])
-def rough(tmp_path_factory, request):
+@pytest.fixture(scope="module")
+def rough(tmp_path_factory):
     """Two commands started at once, on an export with a broken file and one that crashes its reader."""
     site = Site(tmp_path_factory.mktemp("rough"))
     site["A"].add_many(range(20))
@@ -89,9 +84,7 @@ def rough(tmp_path_factory, request):
     site["A"].add(32).unlink()
     (site.folder / "sitecustomize.py").write_text(CRASHING_READ + KEEP_RAY_LOGS)
     study = site.write()
-    processes = [
-        start(study, command=request.param, PYTHONPATH=site.folder, KEPT_LOGS=site.folder / "logs") for _ in range(2)
-    ]
+    processes = [start(study, PYTHONPATH=with_module(site.folder), KEPT_LOGS=site.folder / "logs") for _ in range(2)]
     return site, [finish(process) for process in processes]
 
 
@@ -107,11 +100,11 @@ def test_two_ingests_at_once_share_the_work_and_the_cohort(rough):
     assert results[0]["cohort"] == results[1]["cohort"]
 
 
-def test_identifiers_reach_nothing_but_the_private_folder(rough, request):
+def test_identifiers_reach_nothing_but_the_private_folder(rough):
     site, results = rough
     written = [f for folder in (site.storage, site.folder / "logs") for f in folder.rglob("*") if f.is_file()]
     public = [file for file in written if site.storage / "private" not in file.parents]
-    assert any(file.name.startswith("worker-") for file in public) == (request.node.callspec.id == "ray")
+    assert any(file.name.startswith("worker-") for file in public)
     for marker in MARKERS:
         assert not any(marker in result["printed"] for result in results)
         assert [file for file in public if any(marker.encode() in part for part in contents(file))] == []
@@ -127,17 +120,15 @@ def test_an_ingest_with_nothing_new_imports_no_ray(rough):
     assert not {"ray", "torch", "mlflow"} & imported
 
 
-def test_a_crash_is_remembered_and_a_kill_is_not(tmp_path, monkeypatch):
+def test_a_reader_that_is_killed_stops_the_job_and_leaves_no_file_out(tmp_path):
     site = Site(tmp_path)
-    for number, name in enumerate(["sound.dcm", "crash.dcm", "killed.dcm"]):
+    for number, name in enumerate(["sound.dcm", "killed.dcm"]):
         site["A"].add(number, name)
     (tmp_path / "sitecustomize.py").write_text(CRASHING_READ)
-    with monkeypatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-        files = by_path(ingest(site.study()))
-    assert [files[f"{name}.dcm"]["reason"] for name in ("sound", "crash", "killed")] == ["", CRASHED, INTERRUPTED]
-    again = site.ingest()
-    assert (again.decoded, again.kept, again.quarantined) == (1, 2, 1)
+    log = cxr("ingest", site.write(), status=1, env=os.environ | {"PYTHONPATH": with_module(tmp_path)})
+    assert "its reader was killed" in log
+    assert "killed.dcm" not in log
+    assert site.ingest().kept == 2
 
 
 def test_a_storage_that_refuses_pictures_stops_the_job_with_the_cause(tmp_path):
@@ -145,8 +136,7 @@ def test_a_storage_that_refuses_pictures_stops_the_job_with_the_cause(tmp_path):
     site["A"].add(0)
     site.storage.mkdir()
     (site.storage / "pixels").write_text("in the way")
-    with pytest.raises(CxrError, match=r"Decoding stopped: .*Not a directory"):
-        ingest(site.study())
+    assert "Not a directory" in cxr("ingest", site.write(), status=1)
 
 
 def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket, monkeypatch):  # noqa: F811
@@ -172,13 +162,11 @@ def test_s3_gives_the_cohort_that_a_disk_does(tmp_path, bucket, monkeypatch):  #
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("command", "blow"), [(ON_RAY, signal.SIGKILL), ((CXR,), signal.SIGKILL), ((CXR,), signal.SIGTERM)]
-)
-def test_a_killed_ingest_goes_on_from_where_it_was(tmp_path, command, blow):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_ingest_goes_on_from_where_it_was(tmp_path, blow):
     site = Site(tmp_path)
     site["A"].add_many(range(600))
-    process = start(site.write(), "model.image_size=1024", command=command)
+    process = start(site.write(), "model.image_size=1024")
     while len(list(site.storage.glob("private/ledger/*/*.json"))) < 2 and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(blow)

@@ -9,6 +9,7 @@ import pytest
 
 from orchestrator.ingest.run import ingest
 from tests.hospital import Site, by_path, decode_here, picture, splits, table
+from workloads.cohort import isolation
 from workloads.cohort.assemble import CALLED_LATERAL, STRAY_PICTURE
 from workloads.cohort.radiograph import NO_PATIENT, UNREADABLE, resize
 from workloads.cohort.store import Cohort
@@ -214,19 +215,54 @@ def test_sound_copies_count_towards_a_healthy_export(site):
     assert site.ingest().quarantined == 15
 
 
-def test_a_read_error_is_not_a_lasting_verdict(site, monkeypatch):
-    read = Location.read_bytes
+def failing(monkeypatch, error, times):
+    read, failures = Location.read_bytes, iter(range(times))
 
     def flaky(file):
-        if file.name == "QQSECRET-0007.dcm":
-            raise OSError(5, "Input/output error")
+        if file.name == "QQSECRET-0007.dcm" and next(failures, None) is not None:
+            raise error
         return read(file)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Location, "read_bytes", flaky)
-        assert reasons(site.ingest()) == {UNREADABLE: 1}
+    monkeypatch.setattr(isolation, "BACKOFF_SECONDS", (0, 0))
+    monkeypatch.setattr(Location, "read_bytes", flaky)
+
+
+def test_a_read_error_is_retried(site, monkeypatch):
+    failing(monkeypatch, OSError(5, "Input/output error"), times=2)
+    assert site.ingest().kept == 30
+
+
+@pytest.mark.parametrize("error", [OSError(5, "QQSECRET"), FileNotFoundError(2, "QQSECRET"), OSError("AWS: QQSECRET")])
+def test_a_lasting_read_error_stops_the_job_and_never_shrinks_the_cohort(site, monkeypatch, error):
+    failing(monkeypatch, error, times=3)
+    with pytest.raises(CxrError, match=r"failed 3 times.*unreadable\.csv names the file") as stopped:
+        site.ingest()
+    assert "QQSECRET" not in str(stopped.value)
+    assert "QQSECRET-0007.dcm" in next(site.storage.glob("private/studies/*/unreadable.csv")).read_text()
+    assert not list(site.storage.glob("cohorts/*/manifest.json"))
+    assert site.ingest().kept == 30
+    assert not list(site.storage.rglob("unreadable.csv"))
+
+
+def test_a_forbidden_file_is_quarantined_only_if_it_was_never_in_the_cohort(site, monkeypatch):
+    failing(monkeypatch, PermissionError(13, "Permission denied"), times=1)
+    assert reasons(site.ingest()) == {UNREADABLE: 1}
     done = site.ingest()
     assert (done.decoded, done.kept) == (1, 30)
+    link = site["A"].images / "QQSECRET-0007.dcm"
+    link.unlink()
+    link.symlink_to("on a disk that is not mounted")
+    for _ in range(2):
+        with pytest.raises(CxrError, match="was read before cannot be read now"):
+            site.ingest()
+
+
+@pytest.mark.parametrize("pattern", ["cohorts/*/index.parquet", "cohorts/*/manifest.json", "private/ledger/*/*.json"])
+def test_a_file_that_was_cut_short_is_written_again(site, pattern):
+    first = site.ingest().cohort
+    file = next(site.storage.glob(pattern))
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    assert Cohort.open(site.ingest().cohort.location).cases == first.cases
 
 
 def test_a_disk_that_fills_at_any_write_publishes_nothing_and_loses_nothing(site, tmp_path, monkeypatch):
@@ -271,9 +307,10 @@ def test_deleted_pictures_are_decoded_again(site):
     assert again.cohort.pixels(again.cohort.cases[0]).any()
 
 
-def test_a_lost_key_is_not_quietly_replaced(site):
+@pytest.mark.parametrize("lost", ["private/pseudonym.key", "private"])
+def test_a_lost_key_is_not_quietly_replaced(site, lost):
     site.ingest()
-    (site.storage / "private" / "pseudonym.key").unlink()
+    Location.of(site.storage / lost).delete()
     with pytest.raises(CxrError, match="would change split"):
         site.ingest()
 

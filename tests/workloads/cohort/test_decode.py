@@ -1,13 +1,11 @@
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.hospital import picture
 from workloads.cohort import decode
-from workloads.cohort.decode import Batch, decode_batch, divide, identify
+from workloads.cohort.decode import FileGroup, decode_group, divide, identify
 from workloads.cohort.ledger import Ledger
-from workloads.errors import CxrError
 from workloads.storage import Entry, Location
 
 
@@ -18,12 +16,14 @@ def ledger(folder="/nowhere", size=1024):
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.lists(st.sampled_from([0, 10**4, 10**7, 10**9]), max_size=200), max_size=3), st.integers(1, 64))
 def test_batches_hold_each_file_once_and_stay_bounded(sizes, workers):
-    work = [Batch(ledger(), tuple(Entry(f"{c}/{n}", s, 0) for n, s in enumerate(own))) for c, own in enumerate(sizes)]
+    work = [
+        FileGroup(ledger(), tuple(Entry(f"{c}/{n}", s, 0) for n, s in enumerate(own))) for c, own in enumerate(sizes)
+    ]
     batches = list(divide(work, workers))
     assert [f for batch in batches for f in batch.files] == [f for whole in work for f in whole.files]
     for batch in batches:
         assert 1 <= len(batch.files) <= 64
-        assert len(batch.files) == 1 or sum(file.size for file in batch.files) <= decode.MAX_BATCH_BYTES
+        assert len(batch.files) == 1 or sum(file.size for file in batch.files) <= decode.MAX_GROUP_BYTES
 
 
 def test_a_picture_keeps_its_id_at_another_depth_and_no_other_has_it():
@@ -35,13 +35,5 @@ def test_a_picture_keeps_its_id_at_another_depth_and_no_other_has_it():
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):
-    (record,) = decode_batch(Batch(ledger(tmp_path), (Entry("absent", 2**40, 0),)))
+    (record,) = decode_group(FileGroup(ledger(tmp_path), (Entry("absent", 2**40, 0),)))
     assert (record.verdict, record.reason[:11]) == ("quarantined", "larger than")
-
-
-def test_a_batch_that_keeps_killing_workers_ends_the_job(tmp_path):
-    batch = Batch(ledger(tmp_path), ())
-    for _ in range(decode.MAX_ATTEMPTS):
-        decode_batch(batch)
-    with pytest.raises(CxrError, match="workers died on one batch"):
-        decode_batch(batch)

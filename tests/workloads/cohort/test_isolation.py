@@ -23,7 +23,7 @@ def test_a_child_outlives_errors_and_a_hang_is_the_decoders_fault():
             child.call(os.stat, "/nowhere")
         assert child.call(os.getpid) == first
         with pytest.raises(Died, match=CRASHED):
-            child.call_once(exec, HANG)
+            child.call(exec, HANG)
 
 
 def test_closing_ends_a_call_in_another_thread():

@@ -6,26 +6,44 @@ from dataclasses import dataclass
 from workloads.cohort import private
 from workloads.cohort.centre import Centre
 from workloads.cohort.ledger import Ledger, Record
+from workloads.cohort.radiograph.verdicts import PASSING
 from workloads.errors import InputError
 from workloads.storage import Entry, Location
 
-SHEET = "a label or lesion sheet; nothing to mend"
+SHEET = "a label or lesion sheet; nothing to fix"
 
 
 @dataclass(frozen=True)
-class Stock:
+class Inventory:
     ledger: Ledger
     files: list[Entry]  # sorted by path
     known: dict[str, Record]  # by path
+    kept_before: set[str]  # the paths that gave a picture at an earlier ingest
 
     @staticmethod
-    def take(ledger: Ledger, centres: Iterable[Centre]) -> "Stock":
-        """Sheets among the images are never decoded, so that mending a label decodes nothing."""
-        files = _list_files(ledger)
-        stock = Stock(ledger, files, ledger.recall(files))
-        sheets = {_below(ledger.images, s.file) for c in centres for s in (c.labels, c.lesions) if s}
-        stock.add(Record(file, "skipped", SHEET) for file in files if file.path in sheets)
-        return stock
+    def take(ledger: Ledger, centres: Iterable[Centre]) -> "Inventory":
+        """Sheets among the images are never decoded, so that correcting a label decodes nothing."""
+        inventory = Inventory(ledger, _list_files(ledger), {}, set())
+        inventory.recall()
+        sheets = {_below(ledger.images, file) for centre in centres for file in sheet_files(centre)}
+        inventory.add(Record(file, "skipped", SHEET) for file in inventory.files if file.path in sheets)
+        return inventory
+
+    def recall(self, just_read: bool = False) -> None:
+        """Take the ledger's records of the files that have not changed and whose pictures are still stored.
+
+        A reason that may pass counts only in the ingest that met it.
+        """
+        current, stored = set(self.files), self.ledger.stored_shards()
+        for record in self.ledger.records():
+            if record.picture:
+                self.kept_before.add(record.file.path)
+            if record.file not in current or (record.picture and record.picture.address.shard not in stored):
+                continue
+            if record.reason not in PASSING:
+                self.known[record.file.path] = record
+            elif just_read:
+                self.known.setdefault(record.file.path, record)
 
     def add(self, records: Iterable[Record]) -> None:
         self.known.update((record.file.path, record) for record in records)
@@ -35,6 +53,14 @@ class Stock:
 
     def records(self) -> list[Record]:
         return [self.known[file.path] for file in self.files if file.path in self.known]
+
+    def lost(self) -> list[Record]:
+        """The files that gave a picture before, and now cannot be read for a reason that may pass."""
+        return [each for each in self.records() if each.reason in PASSING and each.file.path in self.kept_before]
+
+
+def sheet_files(centre: Centre) -> list[Location]:
+    return [sheet.file for sheet in (centre.labels, centre.lesions) if sheet]
 
 
 def _list_files(ledger: Ledger) -> list[Entry]:
