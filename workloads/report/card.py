@@ -28,6 +28,7 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         "To score images, run `cxr predict THIS_FOLDER PATH... --out DIR`. Only a DICOM file's tags can show that it "
         "is no frontal chest: any grey PNG or JPEG gets a score.",
         "",
+        *(["## Warnings", "", *(f"- {_text(each)}" for each in facts.warnings), ""] if facts.warnings else []),
         "## Thresholds",
         "",
         "Probabilities are calibrated on validation images, so they reflect that cohort's prevalences.",

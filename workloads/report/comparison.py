@@ -13,14 +13,14 @@ from workloads.report.gallery import strip
 from workloads.report.page import MOST_DRAWN, render
 
 
-def render_comparison(comparison: Comparison, cohort: Cohort) -> bytes:
+def render_comparison(comparison: Comparison, cohort: Cohort, pictures: bool = True) -> bytes:
     """One self-contained HTML page. `cohort` is that of the first arm's first run, and gives the pictures."""
     arms = comparison.arms[:MOST_DRAWN]
     centres = sorted({case.centre for case in comparison.sample.cases})
     drawn = centres[:MOST_DRAWN]
     curves = {centre: {arm.name: [(run.histories, centre) for run in arm.runs] for arm in arms} for centre in drawn}
     galleries = {}
-    for centre in drawn:
+    for centre in drawn if pictures else ():
         firsts = [comparison.samples[arm.name][0].at(centre) for arm in arms]
         galleries[centre] = [strip(cohort, firsts, shown) for shown in fixed_cases(firsts[0], each_finding=1)]
     trained = any(history.epochs for arm in arms for run in arm.runs for history in run.histories)

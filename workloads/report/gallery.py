@@ -10,15 +10,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from workloads.cohort.store import Cohort
-from workloads.evaluation.localisation import GRID, lesion_mask, lesions_of
+from workloads.evaluation.localisation import lesion_mask, lesions_of
 from workloads.evaluation.sample import Sample
 from workloads.report.choosing import Shown
 from workloads.report.drawing import MUTED, label
-from workloads.report.overlay import in_grey, with_map
+from workloads.report.overlay import in_grey, outlined, with_map
+from workloads.report.shown import shown_pixels
 
 TILE = 224  # pixels, of the longer side
 GAP = 4
-OUTLINE = (80, 255, 170)
 SHEET_DPI = 100
 
 
@@ -45,19 +45,19 @@ class Strip:
 def strip(cohort: Cohort, samples: Sequence[Sample], shown: Shown) -> Strip:
     """`samples` are the same images as scored by each model."""
     case, finding = samples[0].cases[shown.case], samples[0].findings[shown.finding]
-    original = _radiograph(cohort.pixels(case), case.rows or 1, case.columns or 1)
+    original = _radiograph(shown_pixels(cohort, case), case.rows or 1, case.columns or 1)
     lesions = lesions_of(case, finding)
     mask = lesion_mask(lesions)
     maps, calls = [], []
     for sample in samples:
         probability, threshold = sample.probabilities[shown], sample.thresholds[shown.finding]
         positive = probability >= threshold
-        maps.append(_outlined(with_map(original, sample.map(*shown), positive), mask, 1))
+        maps.append(outlined(with_map(original, sample.map(*shown), positive), mask, 1))
         calls.append(
             f"called {'positive' if positive else 'negative'} at {probability:.3f} (threshold {threshold:.3f})"
         )
     present = "present" if lesions else "present, not drawn"
-    tiles = tuple(map(_squared, (original, _outlined(original, mask, 2), *maps)))
+    tiles = tuple(map(_squared, (original, outlined(original, mask, 2), *maps)))
     return Strip(finding, present if samples[0].labels[shown] == 1 else "absent", tuple(calls), tiles)
 
 
@@ -84,13 +84,6 @@ def sheet(title: str, strips: Sequence[Strip]) -> Figure:
 def _radiograph(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
     size = [max(round(TILE * side / max(rows, columns)), 1) for side in (columns, rows)]
     return in_grey(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
-
-
-def _outlined(picture: np.ndarray, mask: np.ndarray, thickness: int) -> np.ndarray:
-    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    scale = np.array(picture.shape[1::-1]) / GRID
-    scaled = [((contour + 0.5) * scale).astype(np.int32) for contour in contours]
-    return cv2.polylines(picture.copy(), scaled, True, OUTLINE, thickness)
 
 
 def _squared(picture: np.ndarray) -> np.ndarray:

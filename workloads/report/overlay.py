@@ -5,19 +5,17 @@ from functools import cache
 import cv2
 import numpy as np
 
-from workloads.evaluation.localisation import heat, peak
+from workloads.cohort.radiograph.resampling import to_8_bits
+from workloads.evaluation.localisation import GRID, heat, peak
 
 WHITE = (255, 255, 255)
+OUTLINE = (80, 255, 170)
 HOTTEST = 215  # of the colour map's 255, whose end is too pale to tell from bone
-SAMPLE_SIDE = 256  # enough pixels to find an image's range
 
 
 def in_grey(pixels: np.ndarray) -> np.ndarray:
-    """A radiograph as 8-bit RGB, stretched so that a few extreme pixels do not flatten it."""
-    step = max(min(pixels.shape) // SAMPLE_SIDE, 1)
-    low, high = np.percentile(pixels[::step, ::step], [0.5, 99.5])
-    gain = 255 / max(high - low, 1)
-    return cv2.cvtColor(cv2.addWeighted(pixels, gain, pixels, 0, -low * gain, dtype=cv2.CV_8U), cv2.COLOR_GRAY2RGB)
+    """A radiograph as 8-bit RGB."""
+    return cv2.cvtColor(to_8_bits(pixels), cv2.COLOR_GRAY2RGB)
 
 
 def with_map(picture: np.ndarray, activation: np.ndarray, positive: bool) -> np.ndarray:
@@ -33,6 +31,13 @@ def mark_peak(picture: np.ndarray, activation: np.ndarray) -> np.ndarray:
     (height, width), (x, y) = picture.shape[:2], peak(activation)
     size, thickness = max(max(width, height) // 40, 9), max(max(width, height) // 500, 1)
     return cv2.drawMarker(picture, (int(x * width), int(y * height)), WHITE, cv2.MARKER_CROSS, size, thickness)
+
+
+def outlined(picture: np.ndarray, mask: np.ndarray, thickness: int) -> np.ndarray:
+    contours, _ = cv2.findContours(mask.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    scale = np.array(picture.shape[1::-1]) / GRID
+    scaled = [((contour + 0.5) * scale).astype(np.int32) for contour in contours]
+    return cv2.polylines(picture.copy(), scaled, True, OUTLINE, thickness)
 
 
 @cache

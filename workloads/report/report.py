@@ -41,6 +41,7 @@ class Facts:
     settings: Mapping[str, object] = field(default_factory=dict)  # by dotted key
     versions: Mapping[str, str] = field(default_factory=dict)
     trained_on: Sequence[str] = ()  # centres
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,13 @@ class Partition:
     shares: dict[str, dict[str, float]]  # by attribute and group
 
 
-def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[History], facts: Facts) -> Report:
-    """`histories` are the stages in order, and none for a model that was trained on another cohort."""
+def render_report(
+    cohort: Cohort, evaluation: Evaluation, histories: Sequence[History], facts: Facts, pictures: bool = True
+) -> Report:
+    """`histories` are the stages in order, and none for a model that was trained on another cohort.
+
+    Without `pictures` it shows no radiograph.
+    """
     samples = {name: evaluation.sample.at(name) for name in evaluation.centres}
     largest = sorted(samples, key=lambda name: -len(samples[name].cases))[:MOST_DRAWN]
     drawn = {name: sample for name, sample in samples.items() if name in largest and sample.cases}
@@ -70,9 +76,10 @@ def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[Hi
     with styled():
         figures = _figures(evaluation, drawn, histories)
         for name, sample in samples.items():
-            shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in galleries(sample).items()}
+            chosen = galleries(sample) if pictures else {}
+            shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in chosen.items()}
             title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
-            peaks[name] = finished(peak_chart(title, cohort, sample))
+            peaks[name] = finished(peak_chart(title, cohort, sample, pictures))
             files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
             files[name]["cam_peaks.png"] = peaks[name].png
             if name in drawn:
@@ -87,6 +94,7 @@ def render_report(cohort: Cohort, evaluation: Evaluation, histories: Sequence[Hi
         between=difference_verdict(evaluation.centres, evaluation.differences),
         figures=figures,
         galleries=strips,
+        pictures=pictures,
         peaks=peaks,
         gallery_titles=GALLERY_TITLES,
         partitions=_partitions(evaluation.cases),

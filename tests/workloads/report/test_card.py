@@ -10,10 +10,13 @@ def test_the_card_gives_each_threshold_and_each_centres_results_as_text(tmp_path
     cases = make_cases("AMC", 60, FINDINGS) + make_cases("[x](y)", 60, FINDINGS)
     cohort = stored_cohort(tmp_path, cases, FINDINGS, synthetic=["AMC"])
     evaluation = evaluated(cohort.cases, make_scores(cohort.cases, FINDINGS), FINDINGS)
-    facts = Facts("study", "default", {"model.backbone": "resnet18", "model.image_size": "64"}, {}, ["AMC"])
-    head, thresholds, *centres = model_card(cohort, evaluation, facts).split("\n## ")
+    facts = Facts(
+        "study", "default", {"model.backbone": "resnet18", "model.image_size": "64"}, {}, ["AMC"], ["Few *tests*."]
+    )
+    head, warnings, thresholds, *centres = model_card(cohort, evaluation, facts).split("\n## ")
 
     assert "For research use. Not a medical device." in head
+    assert r"- Few \*tests\*." in warnings
     assert f"| abnormal | {evaluation.operating_points.abnormal.threshold:.3f} |" in thresholds
     sections = dict(section.split("\n", 1) for section in centres)
     assert {name: "Synthetic" in text for name, text in sections.items()} == {"AMC": True, r"\[x\](y)": False}

@@ -2,13 +2,13 @@ import cv2
 import numpy as np
 
 from tests.hospital import Site
-from workloads.cohort.store import Cohort
+from workloads.report import contact_sheet as sheets
 from workloads.report.contact_sheet import COLUMNS, GAP, ROWS, TILE, contact_sheet, contact_sheet_file
 
 
 def shown(cohort, monkeypatch):
-    cases, pixels = [], Cohort.pixels
-    monkeypatch.setattr(Cohort, "pixels", lambda self, case: cases.append(case) or pixels(self, case))
+    cases = []
+    monkeypatch.setattr(sheets, "shown_pixels", lambda cohort, case: cases.append(case) or cohort.pixels(case))
     contact_sheet(cohort, "A")
     return cases
 

@@ -17,8 +17,8 @@ from workloads.evaluation.history import History
 from workloads.report import drawing
 from workloads.report.choosing import Shown, fixed_cases, galleries
 from workloads.report.comparison import render_comparison
-from workloads.report.gallery import OUTLINE, TILE, strip
-from workloads.report.overlay import WHITE
+from workloads.report.gallery import TILE, strip
+from workloads.report.overlay import OUTLINE, WHITE
 from workloads.report.peaks import peak_chart
 from workloads.report.report import Facts, render_report
 
@@ -45,7 +45,7 @@ def evaluation(cohort):
 @pytest.fixture(scope="module")
 def report(cohort, evaluation):
     histories = [make_history(stage, cohort.centres, NAMES) for stage in ("patch", "whole")]
-    facts = Facts("<b>study</b>", "default", {"seed": "<u>0</u>"}, {"torch": "2.9"}, ["AMC"])
+    facts = Facts("<b>study</b>", "default", {"seed": "<u>0</u>"}, {"torch": "2.9"}, ["AMC"], ["Few <u>tests</u>."])
     return render_report(cohort, evaluation, histories, facts)
 
 
@@ -65,6 +65,7 @@ def words(page):
 def test_the_page_opens_with_the_warning_and_the_verdict(report, evaluation):
     opening = words(report.files["report.html"]).partition("Classification")[0]
     assert opening.index("The images of AMC are made up") < opening.index("Verdict")
+    assert opening.index("Warnings Few <u>tests</u>.") < opening.index("Verdict")
     assert f"Macro AUC {evaluation.metrics['AMC']['auc/macro']:.2f} (" in opening
     assert "The model was not trained on this centre." in opening
     assert "No test images, so nothing can be said." in opening
@@ -133,7 +134,7 @@ def test_a_shortcut_shows_as_one_dot_in_its_corner(cohort, evaluation):
     sample = evaluation.sample.at("AMC")
     maps = np.zeros_like(sample.scores.maps)
     maps[..., 0, -1] = 1
-    figure = peak_chart("AMC", cohort, replace(sample, scores=replace(sample.scores, maps=maps)))
+    figure = peak_chart("AMC", cohort, replace(sample, scores=replace(sample.scores, maps=maps)), True)
     axes, metrics = figure.axes[0], evaluation.metrics["AMC"]
     assert [dots.get_offsets().tolist() for dots in axes.collections] == [[[31 / 32, 1 / 32]]] * 2
     assert axes.yaxis_inverted()

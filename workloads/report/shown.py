@@ -1,0 +1,15 @@
+"""The only way in which a stored picture reaches a page that people look at."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from workloads.cohort.burned_in import cover_text
+from workloads.cohort.case import Case
+from workloads.cohort.store import Cohort
+
+
+@lru_cache(maxsize=64)  # a centre's galleries repeat images
+def shown_pixels(cohort: Cohort, case: Case) -> np.ndarray:
+    """The picture with its text covered. Text is looked for before any shrinking, which would hide it only in part."""
+    return cover_text(cohort.pixels(case))
