@@ -18,15 +18,15 @@ from workloads.cohort.radiograph.resampling import to_8_bits
 from workloads.errors import CxrError
 
 PACKAGE, DETECTOR = "rapidocr", "rapidocr/models/PP-OCRv6_det_small.onnx"
-WHOLE_SIDE, MOST_ENLARGED = 448, 1.75  # the whole picture is searched at this side, or as near as it can be enlarged
+WHOLE_SIDE, MOST_ENLARGED = 416, 1.75  # the whole picture is searched at this side, or as near as it can be enlarged
 STRIDE = 32  # the detector's input is a multiple of this
 BORDER = 16  # pixels added around the picture, so that text at its edge is found
 OUTLINE, SURE = 0.1, 0.85  # probabilities: where a line of text ends, and what it must reach somewhere
 # The detector marks only a line's core. In thicknesses of it: what is added all round, and how far letters may go on.
 MARGIN, REACH = 0.7, 6
-# It also takes a lung or a port for one big letter. What is so thick (of the side) or so short must be sharp too.
-THICKEST, SHORTEST = 0.07, 2
-TALLEST = 0.15  # of the picture: a thicker core is the chest itself
+# It also takes a lung, a port or an electrode for one letter. `_is_text` tells them apart, by shares of the side.
+THICK, THICKEST, RIM = 0.07, 0.15, 0.15
+SHORTEST_LINE = 2  # times its thickness
 SHARP, FINE_PRINT = 70, 25  # local contrasts in grey levels: of all strokes, and of the thinnest
 
 _one_at_a_time = threading.Lock()  # a network holds its input
@@ -53,15 +53,13 @@ def _text_in(grey: np.ndarray) -> Iterator[np.ndarray]:
     """The corners of each line. The whole picture is searched, and then at full size each part with fine print left."""
     side = min(WHOLE_SIDE, round(MOST_ENLARGED * len(grey)))
     whole = cv2.resize(grey, (side, side), interpolation=cv2.INTER_CUBIC if side > len(grey) else cv2.INTER_AREA)
-    found = [corners / side for corners in _lines(whole, side)]
+    found = list(_lines(whole, 0, 0, side, side))
     full = max(grey, whole, key=len)
     fine = _fine_print(full).view(np.uint8)
     for corners in found:
         cv2.fillConvexPoly(fine, np.rint(corners * len(full)).astype(np.int32), (0,))
     _, _, parts, _ = cv2.connectedComponentsWithStats(cv2.dilate(fine, np.ones((STRIDE, 2 * STRIDE), np.uint8)))
-    for x, y, width, height, _ in parts[1:]:
-        lines = _lines(full[y : y + height, x : x + width], len(full))
-        found += [(corners + np.array([x, y])) / len(full) for corners in lines]
+    found += [corners for part in parts[1:, :4].tolist() for corners in _lines(full, *part)]
     return (corners * len(grey) for corners in found)
 
 
@@ -78,9 +76,10 @@ def _contrast(strokes: np.ndarray) -> np.ndarray:
     return np.sqrt(np.abs(cv2.blur(np.square(strokes), (9, 9))))
 
 
-def _lines(grey: np.ndarray, side: int) -> Iterator[np.ndarray]:
-    """The corners of each, in all or part of a picture of this side."""
-    grey = np.pad(grey, [(BORDER, BORDER + -each % STRIDE) for each in grey.shape], "edge")
+def _lines(picture: np.ndarray, x: int, y: int, width: int, height: int) -> Iterator[np.ndarray]:
+    """The corners of each line in this part of the picture, as shares of the picture's side."""
+    borders = [(BORDER, BORDER + -each % STRIDE) for each in (height, width)]
+    grey, origin = np.pad(picture[y : y + height, x : x + width], borders, "edge"), np.array([x, y]) - BORDER
     strokes = _strokes(grey, 31)
     with _one_at_a_time:
         _detector().setInput(np.tile((strokes / 127).clip(-1, 1), (1, 3, 1, 1)))
@@ -90,13 +89,18 @@ def _lines(grey: np.ndarray, side: int) -> Iterator[np.ndarray]:
     for number in np.unique(patches[text >= SURE]):
         inside = patches == number
         core = _rectangle(inside)
-        thickness, length = sorted(core[1])
-        is_text = thickness <= min(THICKEST * side, length / SHORTEST) or contrast[inside].mean() >= SHARP
-        if is_text and thickness <= TALLEST * side:
+        if _is_text((origin + core[0]) / len(picture), np.divide(core[1], len(picture)), contrast[inside].mean()):
             # Where the detector stops short of a line's end, the letters that follow are still fine print.
             along = cv2.fillConvexPoly(np.zeros(text.shape, np.uint8), _grown(core, REACH, 0).astype(np.int32), (1,))
             _, parts = cv2.connectedComponents(((along > 0) & fine | inside).view(np.uint8))
-            yield _grown(_rectangle(parts == parts[inside][0]), MARGIN, MARGIN) - BORDER
+            yield (origin + _grown(_rectangle(parts == parts[inside][0]), MARGIN, MARGIN)) / len(picture)
+
+
+def _is_text(middle: np.ndarray, sides: np.ndarray, contrast: float) -> bool:
+    """A thin line is text anywhere. A thick one must be sharp, and a lone letter must also lie at the picture's rim."""
+    thickness, length = sorted(sides)
+    is_line, at_rim = length >= SHORTEST_LINE * thickness, min(*middle, *(1 - middle)) <= RIM
+    return (is_line and thickness <= THICK) or ((is_line or at_rim) and contrast >= SHARP and thickness <= THICKEST)
 
 
 def _rectangle(mask: np.ndarray) -> cv2.typing.RotatedRect:
