@@ -65,7 +65,7 @@ def with_value(tree: Any, path: Sequence[str], value: Any) -> Any:
     """A copy of `tree` with the value at `path` replaced. A mapping is merged into a mapping, and null removes."""
     tree, (key, *rest) = dict(tree) if isinstance(tree, dict) else {}, path
     old = tree.get(key)
-    if key in SHEETS and isinstance(old, str) and (rest or isinstance(value, dict)):
+    if key in SHEETS and isinstance(old, str | list) and (rest or isinstance(value, dict)):
         old = {"file": old}
     if value is None and key in tree and not rest:
         del tree[key]

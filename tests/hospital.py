@@ -90,6 +90,8 @@ class Site:
         for name, hospital in self.hospitals.items():
             hospital.write_sheet(hospital.folder / "labels.csv")
             centres[name] = {"images": str(hospital.images), "labels": str(hospital.folder / "labels.csv")}
+            if any(".png" in file and not row.get("patient") for file, row in hospital.rows.items()):
+                centres[name]["one_image_per_patient"] = True
         study = {"findings": list(FINDINGS), "centres": centres, "model": {"image_size": 32}}
         (self.folder / "study.yaml").write_text(yaml.safe_dump(study))
         return self.folder / "study.yaml"

@@ -13,7 +13,7 @@ from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assembl
 from workloads.cohort.decode import Coded, FileGroup, as_records, read_isolated, within
 from workloads.cohort.inventory import Inventory
 from workloads.cohort.radiograph import NO_PATIENT
-from workloads.cohort.sheets import Sheets, SourceImage, read_sheets
+from workloads.cohort.sheets import SheetError, Sheets, SourceImage, read_sheets
 from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.store import Address
 from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
@@ -43,7 +43,12 @@ def _caught(remarks: Remarks) -> Remarks:
     try:
         yield from remarks
     except (CxrError, OSError) as error:
-        yield "error", str(error)
+        yield "error", _message(error)
+
+
+def _message(error: Exception) -> str:
+    has_cells = isinstance(error, SheetError) and error.cells
+    return f"{error}\n  `cxr ingest` writes the text of these cells to the private folder." if has_cells else str(error)
 
 
 def _storage(study: Study) -> Remarks:
@@ -65,10 +70,10 @@ def _sheets(study: Study) -> Remarks:
             said = read_sheets(name, centre, study.findings).labels.annotations.values()
         except (CxrError, OSError) as error:
             complete = False
-            yield "error", str(error)
+            yield "error", _message(error)
             continue
         rows = [row for row in said if row.view != LATERAL]
-        labelled = [(i, finding) for i, finding in enumerate(study.findings) if finding not in centre.unlabelled]
+        labelled = [(i, f) for i, f in enumerate(study.findings) if any(row.labels[i] is not None for row in rows)]
         positives = {finding: sum(bool(row.labels[i]) for row in rows) for i, finding in labelled}
         yield "ok", f"{name} has labels for {len(rows):,} images"
         if few := [f"{f} ({count})" for f, count in positives.items() if count < FEW_POSITIVES]:
@@ -143,7 +148,7 @@ def _estimate(inventory: Inventory, sheets: Sheets) -> Remarks:
         yield "warning", f"{name}: no radiograph is among the files read. `cxr inspect` says why of any file."
         return
     # Lesions need their images' sizes, and an unread file may be no image at all.
-    labels_alone = replace(sheets, centre=sheets.centre.model_copy(update={"lesions": None}))
+    labels_alone = replace(sheets, lesions=None)
     matched = labels_alone.match([*map(as_source, read), *(SourceImage(file.path) for file in unread)])
     if lacking := sum(path not in matched.annotations for path in sound):
         yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"

@@ -1,5 +1,6 @@
 """`cxr init`, `cxr check` and `cxr ingest`."""
 
+import textwrap
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
@@ -8,21 +9,49 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.options import AsJson, Overrides, StudyFile, emit, stdout_to_stderr
-from workloads.errors import InputError
+from workloads.errors import InputError, suggestion
 
 app = typer.Typer()
 
 
 @app.command()
-def init(file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("study.yaml")) -> None:
-    """Write a commented study file."""
+def init(
+    file: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("study.yaml"),
+    dataset: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="NAME PATH", help="A public data set, such as nih or chexpert, and its folder."),
+    ] = None,
+) -> None:
+    """Write a commented study file, or one for a public data set."""
     if file.is_dir():
         file /= "study.yaml"
     if file.exists():
         raise InputError(f"{file} already exists. Name another file: cxr init other.yaml")
+    text = _dataset_study(*dataset) if dataset else (files("orchestrator.cli") / "starter.yaml").read_text("utf-8")
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes((files("orchestrator.cli") / "starter.yaml").read_bytes())
-    print(f"Wrote {file}. Fill in your findings and centres, then run: cxr check {file}")
+    file.write_text(text, "utf-8")
+    print(f"Wrote {file}. {'Next' if dataset else 'Fill in your findings and centres, then'} run: cxr check {file}")
+
+
+def _dataset_study(name: str, path: str) -> str:
+    import yaml
+
+    from workloads.cohort.centre import Centre
+    from workloads.cohort.datasets import presets
+
+    if name not in presets():
+        raise InputError(f"There is no preset for the data set {name!r}. {suggestion(name, presets())}")
+    centre, preset = Centre.model_validate({"dataset": name, "path": path}), presets()[name]
+    if missing := [file for file in centre.sheet_files if not file.exists()]:
+        raise InputError(f"{missing[0]} does not exist. Give the folder of {name} that holds it, as downloaded.")
+    study = {"findings": list(preset.names), "centres": {name: {"dataset": name, "path": str(centre.path)}}}
+    own = ", ".join(preset.labels) or "any word in its sheet"
+    comment = textwrap.fill(
+        f"Its own labels can be findings too: {own}.", 118, initial_indent="# ", subsequent_indent="# "
+    )
+    return (
+        f"{comment}\n{yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)}"
+    )
 
 
 @app.command()
@@ -37,7 +66,7 @@ def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False
     errors = [result for result in results if result.level == "error"]
     emit({"ok": not errors, "checks": list(map(asdict, results))}, as_json, lambda: show_checks(results))
     if errors:
-        raise InputError("\n".join(error.message for error in errors) if as_json else "Mend the errors above.")
+        raise InputError("\n".join(error.message for error in errors) if as_json else "Fix the errors above.")
 
 
 @app.command()

@@ -23,6 +23,9 @@ def show_cohort(done: "Ingested") -> None:
         for kind in "vendors", "views", "lesions":
             if centre[kind]:
                 _line(kind, ", ".join(f"{value} {count:,}" for value, count in centre[kind].items()))
+        for finding, figures in centre["agreement"].items():
+            kappa = "" if figures["kappa"] is None else f", Fleiss' kappa {figures['kappa']:.2f}"
+            _line("readers", f"{finding}: all agree on {figures['unanimous']:.0%} of images{kappa}")
         for each in centre["left_out"]:
             _line(each["verdict"], f"{each['files']:,}: {each['reason']}")
         for problem in centre["problems"]:

@@ -18,7 +18,7 @@ from workloads.cohort.decode import FileGroup
 from workloads.cohort.inventory import Inventory
 from workloads.cohort.isolation import ReadFailed
 from workloads.cohort.ledger import VERDICTS, Ledger, Record
-from workloads.cohort.private import Private, write_table
+from workloads.cohort.private import Private, cells_kept, write_problems, write_table
 from workloads.cohort.radiograph import READER_VERSION
 from workloads.cohort.sheets import Sheets, read_sheets
 from workloads.cohort.store import Cohort
@@ -80,7 +80,8 @@ def ingest(study: Study, decode: Decode = decode_files) -> Ingested:
 
 @_collecting_seldom()
 def read_study_sheets(study: Study) -> dict[str, Sheets]:
-    return {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
+    with cells_kept(study.storage, study.name):
+        return {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
 
 
 @_collecting_seldom()
@@ -106,7 +107,7 @@ def ingest_files(study: Study, decode: Decode = decode_files) -> DecodedFiles:
 @_collecting_seldom()
 def build_cohort(study: Study, sheets: Mapping[str, Sheets], files: DecodedFiles) -> Ingested:
     """Match the files with their labels and lesions, split the patients, and publish the cohort."""
-    with _cohorts_lease(study):
+    with _cohorts_lease(study), cells_kept(study.storage, study.name):
         private = Private.open(study.storage)
         earlier = private.earlier_splits(study.split)
         assembly = assemble(files.records, sheets, private.pseudonym, earlier, study.split)
@@ -163,12 +164,7 @@ def _export(study: str, done: int, total: int, counts: Mapping[str, Counter[str]
 def _write_tables(folder: Location, assembly: Assembly) -> None:
     headings = [each.name for each in fields(FileReport)]
     write_table(folder / "files.csv", headings, map(attrgetter(*headings), assembly.reports))
-    problems = (
-        (centre, problem.sheet, " ".join(map(str, problem.rows)), problem.kind, problem.detail)
-        for centre, found in assembly.problems.items()
-        for problem in found
-    )
-    write_table(folder / "problems.csv", ("centre", "sheet", "rows", "problem", "detail"), problems)
+    write_problems(folder, ((centre, each) for centre, found in assembly.problems.items() for each in found))
 
 
 def _publish(study: Study, assembly: Assembly, summary: Summary) -> Cohort:

@@ -5,21 +5,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workloads.cohort.case import Case, Split
+from workloads.cohort.centre import Centre
+from workloads.cohort.identity import Identifiers, name_patients
 from workloads.cohort.ledger import Picture, Record, Verdict
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
 from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
-from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL, person
+from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL
 from workloads.cohort.split import SplitSettings
 from workloads.cohort.store import Address
 
 NO_ROW = "no usable row in the label sheet"
-CALLED_LATERAL = "the label sheet calls it lateral, or its tags cannot tell it from an image that is"
+CALLED_LATERAL = "the label sheet gives a view that is not frontal, or leaves it in doubt and its tags do not say"
+FILTERED = "its row in the label sheet does not have the values under `where`"
 STRAY_PICTURE = "a TIFF, BMP or the like that has no row in the label sheet; convert it to PNG if it is a radiograph"
 DUPLICATE = "the same picture as another file"
 SHARED_PICTURE = "its patient shares a picture with a patient in another split"
-OVERLAP = "the label sheet puts its patient in two splits"
+OVERLAP = "the given split puts its patient in two splits"
+ALONE = "\0"  # starts the name of a patient who is known only by one image's path
 
 Pseudonymise = Callable[..., str]
 
@@ -52,6 +56,9 @@ class Copy:
 
 @dataclass(frozen=True)
 class Assembly:
+    split: SplitSettings
+    centres: dict[str, Centre]
+    joined: dict[str, int] = field(default_factory=dict)  # by centre, patient ids that were another name for one
     reports: list[FileReport] = field(default_factory=list)
     problems: dict[str, list[Problem]] = field(default_factory=dict)  # by centre
     copies: dict[str, list[Copy]] = field(default_factory=dict)  # by image_id; the kept one comes first
@@ -71,12 +78,13 @@ def assemble(
     settings: SplitSettings,
 ) -> Assembly:
     """`records` are by centre and sorted by path; of several copies of a picture the first is kept."""
-    assembly = Assembly()
+    assembly = Assembly(settings, {name: each.centre for name, each in sheets.items()})
     copies = []
     for centre in sorted(records):
         matched = sheets[centre].match([as_source(record) for record in records[centre]])
         reports = [_first_report(centre, record, matched) for record in records[centre]]
-        copies += _labelled(records[centre], reports, matched.annotations, pseudonym)
+        labelled, assembly.joined[centre] = _labelled(records[centre], reports, matched, sheets[centre], pseudonym)
+        copies += labelled
         assembly.reports.extend(reports)
         assembly.problems[centre] = list(matched.problems)
 
@@ -91,10 +99,13 @@ def assemble(
 
 def as_source(record: Record) -> SourceImage:
     if not record.picture:
-        return SourceImage(record.file.path, *record.aliases, kept=False, damaged=record.verdict == "quarantined")
+        sop_uid, accession, study_uid = record.aliases
+        damaged = record.verdict == "quarantined"
+        return SourceImage(record.file.path, sop_uid, accession, kept=False, damaged=damaged, study_uid=study_uid)
     image_id, header, _ = record.picture
     known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
-    return SourceImage(record.file.path, *known, picture=image_id)
+    nameless = header.format != "dicom"
+    return SourceImage(record.file.path, *known, picture=image_id, study_uid=header.study_uid, nameless=nameless)
 
 
 def _first_report(centre: str, record: Record, matched: Matched) -> FileReport:
@@ -105,36 +116,39 @@ def _first_report(centre: str, record: Record, matched: Matched) -> FileReport:
 
 
 def _labelled(
-    records: Sequence[Record], reports: Sequence[FileReport], rows: Mapping[str, Annotation], pseudonym: Pseudonymise
-) -> list[Copy]:
-    """The pictures that have a row and a patient. The sheet names the patient, or else the file does."""
-    pictures = [(report, record.picture) for record, report in zip(records, reports, strict=True) if record.picture]
-    # Where the sheet names the patient of only some images, the files' own ids carry that name to the rest.
-    names = defaultdict(set)
-    for report, picture in pictures:
-        if picture.header.patient_id and (row := rows.get(report.path)) and row.patient:
-            names[picture.header.patient_id].add(row.patient)
-    renamed = {in_file: ids.pop() for in_file, ids in names.items() if len(ids) == 1}
-    spellings: dict[str, str] = {}
-
-    copies = []
-    for report, picture in pictures:
+    records: Sequence[Record], reports: Sequence[FileReport], matched: Matched, sheets: Sheets, pseudonym: Pseudonymise
+) -> tuple[list[Copy], int]:
+    """The pictures that have a row and a patient, and how many patient ids were joined to another."""
+    usable = []
+    for record, report in zip(records, reports, strict=True):
+        if not (picture := record.picture):
+            continue
         report.image_id = picture.image_id
-        if not (row := rows.get(report.path)):
+        if not (row := matched.annotations.get(report.path)):
             report.leave_out("skipped", NO_ROW)
-            continue
-        if row.view == LATERAL or (row.view == PERHAPS_LATERAL and picture.header.view is None):
-            report.leave_out("skipped", CALLED_LATERAL)
-            continue
-        in_file = picture.header.patient_id or ""
-        patient = renamed.get(in_file) or row.patient or in_file
-        patient = spellings.setdefault(person(patient), patient)
-        if not patient and picture.header.format == "dicom":
+        elif row.view == LATERAL or (row.view == PERHAPS_LATERAL and picture.header.view is None):
+            report.leave_out("skipped", FILTERED if row.filtered else CALLED_LATERAL)
+        else:
+            usable.append((report, picture, row))
+    identifiers = [
+        Identifiers(
+            in_sheet=row.patient or "",
+            in_path=sheets.patient_in(report.path),
+            in_file=picture.header.patient_id or "",
+            study=picture.header.study_uid or "",
+            alone=ALONE + report.path if sheets.centre.one_image_per_patient else "",
+        )
+        for report, picture, row in usable
+    ]
+    names, joined = name_patients(identifiers)
+    copies = []
+    for (report, picture, row), name in zip(usable, names, strict=True):
+        if not name:
             report.leave_out("quarantined", NO_PATIENT)
             continue
-        report.patient = pseudonym(report.centre, patient) if patient else pseudonym(report.centre, "", report.path)
-        copies.append(Copy(report, picture, row, bool(patient)))
-    return copies
+        report.patient = pseudonym(report.centre, *(("", name[1:]) if name.startswith(ALONE) else (name,)))
+        copies.append(Copy(report, picture, row, not name.startswith(ALONE)))
+    return copies, joined
 
 
 def _patients(copies: Sequence[Copy]) -> list[Patient]:

@@ -13,6 +13,7 @@ import numpy as np
 import xxhash
 
 from workloads.cohort import radiograph, shard
+from workloads.cohort.archives import read_file
 from workloads.cohort.isolation import Child, Died, ReadFailed, file_bytes, read_or_die
 from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
 from workloads.cohort.radiograph.verdicts import INTERRUPTED, Aliases
@@ -119,7 +120,7 @@ def _read_here(group: FileGroup) -> Readings:
 
 
 def _fetch(ledger: Ledger, file: Entry) -> bytes:
-    return file_bytes(ledger.images / file.path, file.size)
+    return file_bytes(ledger.images / file.path, file.size, lambda: read_file(ledger.images, file.path))
 
 
 def _read(ledger: Ledger, file: Entry) -> Coded:

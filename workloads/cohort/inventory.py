@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workloads.cohort import private
+from workloads.cohort.archives import list_files
 from workloads.cohort.centre import Centre
 from workloads.cohort.ledger import Ledger, Record
 from workloads.cohort.radiograph.verdicts import PASSING
@@ -25,7 +26,7 @@ class Inventory:
         """Sheets among the images are never decoded, so that correcting a label decodes nothing."""
         inventory = Inventory(ledger, _list_files(ledger), {}, set())
         inventory.recall()
-        sheets = {_below(ledger.images, file) for centre in centres for file in sheet_files(centre)}
+        sheets = {_below(ledger.images, file) for centre in centres for file in centre.sheet_files}
         inventory.add(Record(file, "skipped", SHEET) for file in inventory.files if file.path in sheets)
         return inventory
 
@@ -59,23 +60,19 @@ class Inventory:
         return [each for each in self.records() if each.reason in PASSING and each.file.path in self.kept_before]
 
 
-def sheet_files(centre: Centre) -> list[Location]:
-    return [sheet.file for sheet in (centre.labels, centre.lesions) if sheet]
-
-
 def _list_files(ledger: Ledger) -> list[Entry]:
     """Every file below the centre's folder, except what this storage, or any other in there, holds."""
     key, images = f"centres.{ledger.centre}.images", ledger.images
     if images == ledger.storage:
         raise InputError(f"{key} and storage are both {images}. Give the storage a folder of its own.")
-    files = images.files()
+    files = list_files(images)
     storages = tuple(f.path.removesuffix(private.KEY) for f in files if f.path.endswith(f"/{private.KEY}"))
     if inside := _below(images, ledger.storage):
         storages += (f"{inside}/",)
     files = [file for file in files if not file.path.startswith(storages)]
     if not files:
         cause = "is not a folder with files in it" if images.exists() else "does not exist"
-        raise InputError(f"{key}: {images} {cause}. Name the folder that holds the images.")
+        raise InputError(f"{key}: {images} {cause}. Name the folder or ZIP that holds the images.")
     return files
 
 

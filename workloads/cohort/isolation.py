@@ -113,13 +113,13 @@ def share_out(
             raise
 
 
-def file_bytes(file: Location, size: int) -> bytes:
+def file_bytes(file: Location, size: int, read: Callable[[], bytes] | None = None) -> bytes:
     """A forbidden file or a broken link is quarantined. Any other error is retried, and then raises `ReadFailed`."""
     if size > radiograph.MAX_FILE_BYTES:
         raise Quarantined(radiograph.FILE_TOO_LARGE)
     for pause in (*BACKOFF_SECONDS, 0):
         try:
-            return file.read_bytes()
+            return read() if read else file.read_bytes()
         except OSError as error:
             if isinstance(error, PermissionError) or (not size and error.errno in (errno.ENOENT, errno.ELOOP)):
                 raise Quarantined(radiograph.UNREADABLE) from None

@@ -5,19 +5,22 @@ import hmac
 import io
 import json
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from workloads.cohort.case import Split
+from workloads.cohort.sheets import Problem, SheetError
 from workloads.cohort.split import SplitSettings
-from workloads.errors import CxrError
+from workloads.errors import CxrError, InputError
 from workloads.fingerprint import fingerprint
 from workloads.storage import Location, file_name
 
 FOLDER = "private"
 KEY = f"{FOLDER}/pseudonym.key"
 KEY_BYTES = 32
+PROBLEMS = "problems.csv"
 RESTORE = f"Restore {FOLDER}/ from a backup, or give the study a new `storage` to start afresh."
 
 
@@ -33,9 +36,7 @@ class Private:
         if not key_file.exists():
             if any(_has_results(place) for place in (folder / "splits", storage / "cohorts", storage / "runs")):
                 raise CxrError(f"{key_file} is missing, and without it earlier patients would change split. {RESTORE}")
-            if folder.is_local:
-                Path(folder.path).mkdir(parents=True, exist_ok=True)
-                Path(folder.path).chmod(0o700)
+            _restrict(folder)
             key_file.write_bytes(secrets.token_bytes(KEY_BYTES))
         if len(key := key_file.read_bytes()) != KEY_BYTES:
             raise CxrError(f"{key_file} is damaged. {RESTORE}")
@@ -57,7 +58,36 @@ class Private:
 
     def tables(self, study: str) -> Location:
         """The folder of the tables that the study's latest ingest wrote."""
-        return self.folder / "studies" / file_name(study)
+        return _tables(self.folder, study)
+
+
+def _tables(folder: Location, study: str) -> Location:
+    return folder / "studies" / file_name(study)
+
+
+def _restrict(folder: Location) -> None:
+    if folder.is_local:
+        Path(folder.path).mkdir(parents=True, exist_ok=True)
+        Path(folder.path).chmod(0o700)
+
+
+@contextmanager
+def cells_kept(storage: Location, study: str) -> Iterator[None]:
+    """Write the cells that a sheet's error leaves out to the study's problems.csv, and say so in the error."""
+    try:
+        yield
+    except SheetError as error:
+        if not error.cells:
+            raise
+        if not (storage / FOLDER).exists():
+            _restrict(storage / FOLDER)
+        write_problems(folder := _tables(storage / FOLDER, study), error.cells)
+        raise InputError(f"{error}\nThe text of these cells is in {folder / PROBLEMS}.") from None
+
+
+def write_problems(folder: Location, problems: Iterable[tuple[str, Problem]]) -> None:
+    rows = ((centre, each.sheet, " ".join(map(str, each.rows)), each.kind, each.detail) for centre, each in problems)
+    write_table(folder / PROBLEMS, ("centre", "sheet", "rows", "problem", "detail"), rows)
 
 
 def _has_results(folder: Location) -> bool:

@@ -4,10 +4,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from workloads.cohort.assemble import DUPLICATE, NO_ROW, OVERLAP, SHARED_PICTURE, Assembly, Copy, agreed_labels
+from workloads.cohort.assemble import (
+    DUPLICATE,
+    FILTERED,
+    NO_ROW,
+    OVERLAP,
+    SHARED_PICTURE,
+    Assembly,
+    Copy,
+    agreed_labels,
+)
 from workloads.cohort.case import SPLITS, Case
+from workloads.cohort.datasets import presets
 from workloads.cohort.ledger import VERDICTS
 from workloads.cohort.sheets import Problem
+from workloads.cohort.sheets.consensus import agreement
 
 MAX_QUARANTINED_SHARE = 0.25  # of a centre's files that are not skipped
 FEW_FILES = 4  # this many bad files never stop a job, however small
@@ -23,6 +34,7 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
         cases[case.centre].append(case)
     for report in assembly.reports:
         outcomes[report.centre][report.verdict, report.reason] += 1
+    copies = {centre: [assembly.copies[case.image_id] for case in cases[centre]] for centre in centres}
     by_centre = {
         centre: {
             **{v: sum(n for (verdict, _), n in outcomes[centre].items() if verdict == v) for v in VERDICTS},
@@ -37,7 +49,12 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
                 if verdict != "kept"
             ],
             "problems": merge_problems(assembly.problems[centre]),
-            "notes": list(_notes(cases[centre], [assembly.copies[case.image_id] for case in cases[centre]])),
+            "split_given": _split_given(cases[centre], copies[centre]),
+            "agreement": (agreed := _agreement(copies[centre], findings)),
+            "notes": [
+                *_notes(cases[centre], copies[centre]),
+                *_setting_notes(assembly, centre, copies[centre], agreed),
+            ],
         }
         for centre in centres
     }
@@ -50,19 +67,25 @@ def faults(summary: Summary) -> Iterator[str]:
     for name, centre in summary["centres"].items():
         bad = centre["quarantined"]
         # Sound images that were left out show that the export is healthy just as kept ones do.
-        sound = centre["kept"] + _left_out(centre, NO_ROW, DUPLICATE, SHARED_PICTURE)
+        sound = centre["kept"] + _left_out(centre, NO_ROW, FILTERED, DUPLICATE, SHARED_PICTURE)
         if overlap := _left_out(centre, OVERLAP):
             yield (
-                f"{name}: the label sheet puts the same patient in two splits, for {overlap} images. "
-                "Give each patient one split, or remove the split column."
+                f"{name}: the given split puts the same patient in two splits, for {overlap} images. "
+                "Give each patient one split, or give the centre `splits: drawn`."
             )
         elif not centre["kept"]:
             yield f"{name}: no image is usable. {_commonest(centre, VERDICTS)}"
         elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + sound)):
             yield (
                 f"{name}: {bad} files are quarantined, too many to trust the rest. "
-                f"Mend them, or move them out of the folder. {_commonest(centre, ['quarantined'])}"
+                f"Fix them, or move them out of the folder. {_commonest(centre, ['quarantined'])}"
             )
+
+
+def unused_split_settings(summary: Summary) -> list[str]:
+    """The keys under `split` that had no say in this cohort, so that no report shows them."""
+    given = {centre.get("split_given", "none") for centre in summary["centres"].values()}
+    return ["train", "validation", "test", "seed"] if given == {"all"} else ["test"] if given <= {"all", "test"} else []
 
 
 def describe_problem(problem: dict[str, Any]) -> str:
@@ -102,11 +125,42 @@ def merge_problems(problems: Iterable[Problem]) -> list[Summary]:
     ]
 
 
+def _split_given(cases: Sequence[Case], copies: Sequence[Sequence[Copy]]) -> str:
+    """How much of the split the centre gave: all, the test split (with validation drawn), part or none."""
+    given = [same[0].annotation.split for same in copies]
+    if not all(given) or not given:
+        return "part" if any(given) else "none"
+    return "all" if given == [case.split for case in cases] else "test"
+
+
+def _agreement(copies: Sequence[Sequence[Copy]], findings: Sequence[str]) -> Summary:
+    """By finding, over the images that several people read."""
+    votes = [same[0].annotation.votes for same in copies if same[0].annotation.votes]
+    found = {f: agreement([labels[i] for labels in image] for image in votes) for i, f in enumerate(findings)}
+    return {finding: figures for finding, figures in found.items() if figures}
+
+
+def _setting_notes(assembly: Assembly, name: str, copies: Sequence[Sequence[Copy]], agreed: Summary) -> Iterator[str]:
+    centre = assembly.centres[name]
+    if centre.dataset and (caution := presets()[centre.dataset].caution):
+        yield caution
+    if joined := assembly.joined[name]:
+        yield f"{joined} patient ids share a PatientID, study or folder with another, and count as the same person."
+    if (written := assembly.split.model_fields_set) and copies and all(same[0].annotation.split for same in copies):
+        yield (
+            f"The centre gives its own split, so {', '.join(f'split.{key}' for key in sorted(written))} did not "
+            "choose its test patients. To draw them, give the centre `splits: drawn`."
+        )
+    if disputed := {finding: figures for finding, figures in agreed.items() if figures["unanimous"] < 1}:
+        listed = (f"{f} {1 - each['unanimous']:.0%} (kappa {each['kappa']:.2f})" for f, each in disputed.items())
+        yield f"Labels follow `readers: {centre.readers}`. The images on which readers differ: {', '.join(listed)}."
+
+
 def _notes(cases: Sequence[Case], copies: Sequence[Sequence[Copy]]) -> Iterator[str]:
     if nameless := sum(not same[0].has_patient for same in copies):
         yield (
-            f"{nameless} images name no patient, so each counts as one. If anyone has several, "
-            "add a patient column, or the test results will flatter the model."
+            f"{nameless} images name no patient, and `one_image_per_patient` counts each as another person. "
+            "If anyone has several, the test results are too good."
         )
     largest = max(Counter(case.patient for case in cases).values(), default=0)
     if largest > max(20, CROWDED_PATIENT * len(cases)):

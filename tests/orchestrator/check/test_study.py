@@ -28,8 +28,9 @@ def test_one_run_shows_every_error(site):
     site["A"].rows["QQSECRET-0002.dcm"]["nodule"] = "perhaps so"
     site["B"].add(100)
     errors = said(site.study("centres.B.images=/nowhere", f"storage={site.folder}/study.yaml/runs"), "error")
-    for cause in "cannot write to", "perhaps so", "/nowhere does not exist":
+    for cause in "cannot write to", "row 4: column 'nodule'", "/nowhere does not exist":
         assert cause in errors
+    assert "perhaps so" not in errors
 
 
 def test_what_ingest_would_refuse_is_an_error(site):

@@ -67,6 +67,7 @@ class Header:
     patient_id: str | None = field(default=None, repr=False)
     sop_uid: str | None = field(default=None, repr=False)
     accession: str | None = field(default=None, repr=False)
+    study_uid: str | None = field(default=None, repr=False)
 
 
 def dicom_header(tags: Tags, view: View | None) -> Header:
@@ -83,6 +84,7 @@ def dicom_header(tags: Tags, view: View | None) -> Header:
         patient_id=tags.text("PatientID") or None,
         sop_uid=tags.text("SOPInstanceUID") or None,
         accession=tags.text("AccessionNumber") or None,
+        study_uid=tags.text("StudyInstanceUID") or None,
     )
 
 

@@ -76,6 +76,7 @@ def _read_dicom(data: bytes, polarity: Polarity | None) -> Radiograph:
         samples = read_samples(file)
         pixels, steps = dicom_brightness(samples, file.tags, header, polarity)
     except Rejected as rejected:
-        rejected.aliases = Aliases(file.tags.text("SOPInstanceUID") or None, file.tags.text("AccessionNumber") or None)
+        names = "SOPInstanceUID", "AccessionNumber", "StudyInstanceUID"
+        rejected.aliases = Aliases(*(file.tags.text(name) or None for name in names))
         raise
     return Radiograph(pixels, header, (f"DICOM, {samples.coding}, {samples.bits} bits", *steps))

@@ -8,10 +8,11 @@ from workloads.cohort.radiograph.limits import MAX_FILE_BYTES, MAX_PIXELS
 
 
 class Aliases(NamedTuple):
-    """What a sheet may call a DICOM file, apart from its path. Both identify a patient."""
+    """What a sheet may call a DICOM file, apart from its path. Each identifies a patient."""
 
     sop_uid: str | None = None
     accession: str | None = None
+    study_uid: str | None = None
 
 
 class Rejected(Exception):

@@ -1,6 +1,7 @@
 """A CSV, TSV, Excel or Parquet file as rows of text, numbered as a spreadsheet shows them."""
 
 import csv
+import gzip
 import io
 import re
 import zipfile
@@ -10,7 +11,8 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
 
-from workloads.cohort.centre import SheetFile
+from workloads.cohort.archives import ZIP_ERRORS
+from workloads.cohort.centre import TableFile
 from workloads.cohort.sheets.faults import Faults
 from workloads.errors import suggestion
 
@@ -18,7 +20,8 @@ MOST_BYTES = 512 * 2**20
 MOST_ROWS = 2_000_000
 MOST_CELLS = 50_000_000
 SEPARATORS = ",;\t|"
-ZIP, OLD_EXCEL, PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+GZIP, ZIP, OLD_EXCEL, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+UNREAD = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip", b"Rar!": "RAR"}
 TOO_LARGE = (
     f"it is past the limit of {MOST_BYTES // 2**20} MiB, {MOST_ROWS:,} rows or {MOST_CELLS:,} cells. "
     "Delete the rows and columns that the study does not use."
@@ -34,19 +37,38 @@ class Grid:
     tab: str | None = None
 
 
-def read_bytes(sheet: SheetFile, faults: Faults) -> bytes:
+def read_bytes(sheet: TableFile, faults: Faults) -> bytes:
     try:
         with sheet.file.filesystem.open_input_file(sheet.file.path) as stream:
             if stream.size() > MOST_BYTES:
                 raise faults.error(TOO_LARGE)
-            return stream.read()
+            return unpacked(stream.read())
     except FileNotFoundError:
         raise faults.error("there is no such file. Paths are relative to the study file.") from None
     except OSError as error:
         raise faults.error(f"it cannot be read: {error}") from None
 
 
-def decode(data: bytes, sheet: SheetFile, faults: Faults) -> str:
+def unpacked(data: bytes) -> bytes:
+    """The content of a gzip file, or of a ZIP that holds one file. Anything else, such as a workbook, is left."""
+    for start, name in UNREAD.items():
+        if data.startswith(start):
+            raise OSError(f"it is packed with {name}. Unpack it, or use gzip or ZIP.")
+    try:
+        if data.startswith(GZIP):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MOST_BYTES + 1)
+        elif data.startswith(ZIP):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX/" not in name]
+            data = archive.open(names[0]).read(MOST_BYTES + 1) if len(names) == 1 else data
+    except (*ZIP_ERRORS, gzip.BadGzipFile):
+        raise OSError("it is damaged, cut short or protected by a password. Copy or save it again.") from None
+    if len(data) > MOST_BYTES:
+        raise OSError(f"when unpacked, {TOO_LARGE}")
+    return data
+
+
+def decode(data: bytes, sheet: TableFile, faults: Faults) -> str:
     try:
         return data.decode(sheet.encoding)
     except UnicodeError:
@@ -57,7 +79,7 @@ def decode(data: bytes, sheet: SheetFile, faults: Faults) -> str:
         ) from None
 
 
-def read_grids(sheet: SheetFile, faults: Faults) -> list[Grid]:
+def read_grids(sheet: TableFile, faults: Faults) -> list[Grid]:
     # The content decides, since hospital systems export tab-separated text as .xls.
     data = read_bytes(sheet, faults)
     if data.startswith((ZIP, OLD_EXCEL)):

@@ -1,22 +1,26 @@
 """The label sheet, read and checked as far as is possible without the images."""
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from workloads.cohort.case import Split
-from workloads.cohort.centre import LabelSheet
+from workloads.cohort.centre import Centre
+from workloads.cohort.sheets.combine import chosen_rows, read_table
+from workloads.cohort.sheets.consensus import vote
+from workloads.cohort.sheets.exports import read_export
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.layouts import labels_by_row
 from workloads.cohort.sheets.matching import WHOLE_NUMBER
-from workloads.cohort.sheets.records import Annotation
-from workloads.cohort.sheets.table import Table, grouped, read_table
+from workloads.cohort.sheets.records import Annotation, Labels, Remark
+from workloads.cohort.sheets.shapes import Mark
+from workloads.cohort.sheets.splits import splits_by_row, with_split_column
+from workloads.cohort.sheets.table import Table, each, grouped
 from workloads.cohort.sheets.words import (
     EMPTY,
     LATERAL,
+    PERHAPS_LATERAL,
+    READER_HEADINGS,
     SEXES,
-    SPLITS,
     Vocabulary,
     age_in_years,
     fold,
@@ -28,39 +32,60 @@ USUAL_HEADINGS = {
     "patient": "patient patient_id patient_no patient_number subject_id subject mrn 환자 환자번호 환자_id 등록번호",
     "split": "split data_split partition",
     "findings": "findings finding_labels labels label 소견",
-    "finding": "finding finding_label",
+    "finding": "finding finding_label class_name",
     "value": "value present label",
+    "reader": READER_HEADINGS,
     "age": "age patient_age 나이",
-    "sex": "sex gender patient_sex patient_gender 성별",
+    "sex": "sex gender patient_sex patient_gender patient_sex_dicom 성별",
     "view": "view view_position ap/pa pa/ap projection frontal/lateral 촬영방향",
 }
 # What a failed lookup or a clerk leaves for a patient who is not known. As ids, they would join strangers.
 NOBODY = {"#n/a", "#ref!", "#value!", "#name?", "n/a", "-", "?", "none", "unknown", "미상"}
+ODD_VIEW = "view that is not understood, so its image needs a PA or AP tag; list frontal views under `where`"
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class LabelRows:
-    """All by the text of the image cell."""
+    """The mappings go by the text of the image cell."""
 
     annotations: dict[str, Annotation]
     rows: dict[str, list[int]]
     with_lateral: set[str]  # the cells of examinations that have a frontal row and a lateral one
+    remarks: list[Remark]
+    faults: Faults
 
 
-def read_labels(sheet: LabelSheet, vocabulary: Vocabulary, faults: Faults) -> LabelRows:
+def read_labels(centre: Centre, vocabulary: Vocabulary, faults: Faults) -> LabelRows:
+    sheet, marks = centre.labels, read_export(centre.labels, vocabulary, faults)
     finding_headings = [word for word, places in vocabulary.meanings.items() if places]
-    table = read_table(sheet, USUAL_HEADINGS, finding_headings, faults)
+    table = read_table(sheet, USUAL_HEADINGS, finding_headings, faults, _as_table(marks, faults) if marks else None)
     if not table.rows:
         faults.add("it has headings but no rows that can be read. Export it again.")
         faults.raise_any()
-    is_lateral = _lateral_rows(table)
-    annotations, rows = _frontal_rows(table.only([not each for each in is_lateral]), sheet, vocabulary)
+    if centre.splits == "drawn":
+        table.places.pop("split", None)
+    else:
+        table = with_split_column(table, vocabulary.meanings)
+    chosen, is_lateral = chosen_rows(table, sheet.where), _lateral_rows(table)
+    frontal = table.only([is_chosen and not lateral for is_chosen, lateral in zip(chosen, is_lateral, strict=True)])
+    annotations, rows, remarks = _frontal_rows(frontal, centre, vocabulary)
     faults.raise_any()
-    # A lateral's labels are never used, so they may be blank, or differ from those of its frontal twin.
+    # The labels of these rows are never used, so they may be blank, or differ from those of a frontal twin.
     laterals = table.only(is_lateral).by_cell("image")
+    filtered = table.only([not is_chosen for is_chosen in chosen]).by_cell("image")
     unread = Annotation((None,) * len(vocabulary.findings), view=LATERAL)
-    return LabelRows(dict.fromkeys(laterals, unread) | annotations, laterals | rows, laterals.keys() & rows.keys())
+    others = dict.fromkeys(filtered, replace(unread, filtered=True)) | dict.fromkeys(laterals, unread)
+    with_lateral = laterals.keys() & rows.keys()
+    return LabelRows(others | annotations, filtered | laterals | rows, with_lateral, table.remarks + remarks, faults)
+
+
+def _as_table(marks: Sequence[Mark], faults: Faults) -> Table:
+    """An export as a row for each finding. An image that is listed with none is normal."""
+    marked = {(mark.image, mark.reader) for mark in marks if mark.word}
+    marks = [mark for mark in marks if mark.word or (mark.image, mark.reader) not in marked]
+    rows = [[mark.image, mark.word or "no finding", mark.reader] for mark in marks]
+    return Table(["image", "finding", "reader"], rows, [mark.row for mark in marks], faults)
 
 
 def _lateral_rows(table: Table) -> list[bool]:
@@ -69,28 +94,46 @@ def _lateral_rows(table: Table) -> list[bool]:
     lateral = [False] * len(table.rows)
     for place, heading in enumerate(table.headings):
         if place == table.places.get("view") or (fold(heading) in usual and place not in table.places.values()):
-            views = _each(table.column(place), view_named)
+            views = each(table.column(place), view_named)
             lateral = [before or view == LATERAL for before, view in zip(lateral, views, strict=True)]
     return lateral
 
 
 def _frontal_rows(
-    table: Table, sheet: LabelSheet, vocabulary: Vocabulary
-) -> tuple[dict[str, Annotation], dict[str, list[int]]]:
-    images, patients, splits = table.filled("image"), _patients(table), _splits(table)
-    labels = labels_by_row(table, sheet, vocabulary)
-    _check_overlap(patients, splits, table)
-    # Age, sex and view only describe subgroups, so what is not understood is unknown and no fault.
-    ages = _each(table.cells("age"), age_in_years)
-    sexes = _each(table.cells("sex"), lambda cell: SEXES.get(fold(cell)))
-    views = _each(table.cells("view"), view_named)
-    annotations: dict[str, Annotation] = {}
-    rows = grouped(images, table.numbers)
-    for n, image in enumerate(images):
-        new = Annotation(labels[n], patients[n], splits[n], (), ages[n], sexes[n], views[n])
-        if image and (old := annotations.setdefault(image, new)) is not new:
-            annotations[image] = merge(old, new, (rows[image][0], table.numbers[n]), table.faults)
-    return annotations, rows
+    table: Table, centre: Centre, vocabulary: Vocabulary
+) -> tuple[dict[str, Annotation], dict[str, list[int]], list[Remark]]:
+    images, patients, readers = table.filled("image"), _patients(table), table.readers()
+    splits, labels = splits_by_row(table, patients), labels_by_row(table, centre.labels, vocabulary)
+    # Age and sex only describe subgroups, so what is not understood is unknown and no fault.
+    ages = each(table.cells("age"), age_in_years)
+    sexes = each(table.cells("sex"), lambda cell: SEXES.get(fold(cell)))
+    views, remarks = _views(table, centre)
+    annotations = {}
+    groups = grouped(images, range(len(images)))
+    for image, group in groups.items():
+        said = [Annotation(labels[n], patients[n], splits[n], (), ages[n], sexes[n], views[n]) for n in group]
+        if len(group) > 1:
+            votes: dict[str, Labels] = {}
+            for n in group:
+                votes.setdefault(readers[n], labels[n])
+            for n, row in zip(group, said, strict=True):
+                own = replace(said[0], labels=votes[readers[n]])
+                said[0] = merge(own, row, (table.numbers[group[0]], table.numbers[n]), table.faults)
+            if len(votes) > 1:
+                readings = tuple(votes.values())
+                said[0] = replace(said[0], labels=vote(readings, centre.readers), votes=readings)
+        annotations[image] = said[0]
+    return annotations, {image: [table.numbers[n] for n in group] for image, group in groups.items()}, remarks
+
+
+def _views(table: Table, centre: Centre) -> tuple[list[str | None], list[Remark]]:
+    """A word that is not known may name any view, unless the user chose it under `where`."""
+    chosen = {fold(value) for values in centre.labels.where.values() for value in values}
+    rows = table.by_cell("view")
+    views = {cell: view_named(cell) for cell in rows}
+    views |= {cell: None for cell, view in views.items() if view == PERHAPS_LATERAL and fold(cell) in chosen}
+    remarks: list[Remark] = [(ODD_VIEW, rows[cell], cell) for cell, view in views.items() if view == PERHAPS_LATERAL]
+    return [views[cell] for cell in table.cells("view")], remarks
 
 
 def merge(one: Annotation, other: Annotation, rows: tuple[int, int], faults: Faults) -> Annotation:
@@ -98,8 +141,8 @@ def merge(one: Annotation, other: Annotation, rows: tuple[int, int], faults: Fau
     if one is other:
         return one
     if differing := [key for key in ("labels", "patient", "split") if getattr(one, key) != getattr(other, key)]:
-        first, second = sorted(rows)
-        faults.add(f"rows {first}, {second}: one image has conflicting {' and '.join(differing)}. Keep one row.")
+        readers = ", or name a column of readers as `columns: {reader: ...}`" if differing == ["labels"] else ""
+        faults.add(f"one image has conflicting {' and '.join(differing)}. Keep one row{readers}.", rows)
     return replace(
         one,
         age=_agreed(one.age, other.age),
@@ -112,11 +155,6 @@ def _agreed(one: T, other: T) -> T | None:
     return one if one == other else None
 
 
-def _each(cells: list[str], read: Callable[[str], T]) -> list[T]:
-    values = {cell: read(cell) for cell in set(cells)}
-    return [values[cell] for cell in cells]
-
-
 def _patients(table: Table) -> list[str | None]:
     """A patient keeps one id however it is spelt, or with a number's `.0`, and so stays in one split."""
     cells = table.ids("patient")
@@ -126,29 +164,3 @@ def _patients(table: Table) -> list[str | None]:
         patient = number[1] if (number := WHOLE_NUMBER.fullmatch(cell)) else cell
         patients[cell] = spellings.setdefault(person(patient), patient)
     return [patients[cell] for cell in cells]
-
-
-def _splits(table: Table) -> list[Split | None]:
-    for cell, rows in table.by_cell("split").items():
-        if _split(cell) is None and fold(cell) not in EMPTY:
-            shown = table.faults.quoted(cell)
-            table.faults.add(f"{table.name('split')} holds {shown}. Write train, validation or test.", rows)
-    return _each(table.cells("split"), _split)
-
-
-def _split(cell: str) -> Split | None:
-    return SPLITS.get(fold(cell).removesuffix("set"))
-
-
-def _check_overlap(patients: list[str | None], splits: list[Split | None], table: Table) -> None:
-    first_rows: dict[str, dict[Split, int]] = defaultdict(dict)
-    for patient, split, number in zip(patients, splits, table.numbers, strict=True):
-        if patient and split:
-            first_rows[patient].setdefault(split, number)
-    for seen in first_rows.values():
-        if len(seen) > 1:
-            table.faults.add(
-                f"a patient is in more than one split ({' and '.join(sorted(seen))}). "
-                "Put each patient in one, or delete the column and let the split be drawn.",
-                seen.values(),
-            )

@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 from workloads.cohort.centre import LabelSheet
+from workloads.cohort.sheets.masks import RUNS
 from workloads.cohort.sheets.records import Labels
 from workloads.cohort.sheets.table import Table, grouped, listed
 from workloads.cohort.sheets.words import EMPTY, UNCERTAIN, Vocabulary, fold, truth_words
 
 DECLARE_BLANK = "Say what that means with `blank: absent` or `blank: unknown` beside `file`."
 FEW_ROWS = 20  # a shorter sheet easily lacks a finding by chance
+MOST_VALUES = 1000  # a column with more holds neither findings nor answers
 NORMAL_AND_NOT = "the image is called normal and also has a finding. Keep one of the two."
 
 
@@ -74,7 +76,7 @@ class _Reader:
         self._refuse_unread_values()
         table, labels, cells = self.table, self.lists("finding"), self.table.cells("finding")
         normal = {cell for cell in set(cells) if fold(cell) in self.vocabulary.normal}
-        for group in grouped(table.cells("image"), range(len(cells))).values():
+        for group in grouped(table.readings(), range(len(cells))).values():
             if len(group) > 1:
                 merged = tuple(map(_any_present, zip(*(labels[n] for n in group), strict=True)))
                 if True in merged and any(cells[n] in normal for n in group):
@@ -86,11 +88,11 @@ class _Reader:
     def rows_with_values(self, role: str) -> list[Labels]:
         """Each row says yes or no to one finding, and a finding with no row counts as a blank."""
         table, column = self.table, self.table.places["value"]
-        truths, cells, images = self._truths([column])[column], table.filled(role), table.cells("image")
+        truths, cells, images = self._truths([column])[column], table.filled(role), table.readings()
         words, labels = {}, {}
         for cell, rows in table.by_cell(role).items():
             if cell:
-                self.mentioned.update(self.vocabulary.places(cell, rows, table.faults))
+                self.mentioned.update(self.vocabulary.places(cell, rows, table.faults, table.name(role)))
             words[cell] = fold(cell)
         for image, group in grouped(images, range(len(cells))).items():
             first: dict[str, int] = {}
@@ -131,8 +133,12 @@ class _Reader:
         headings = {fold(heading): heading for heading in table.headings}
         unused = [word for word, places in vocabulary.meanings.items() if places and word not in headings]
         for word, heading in headings.items():
-            if get_close_matches(word, unused, n=1, cutoff=0.85):
-                vocabulary.places(heading, (), table.faults)
+            if vocabulary.checks_spelling and not vocabulary.knows(word):
+                for near in get_close_matches(word, unused, n=1, cutoff=0.85):
+                    table.faults.add(
+                        f"the heading {heading!r} is not a known finding. Did you mean "
+                        f"{vocabulary.spellings[near]!r}? Correct it, or list it under `names` or `ignore`."
+                    )
 
     def _truths(self, places: list[int]) -> dict[int, list[bool | None]]:
         """Columns of yes and no. Each distinct value is read once, since a long sheet has few."""
@@ -142,18 +148,24 @@ class _Reader:
         meanings = truth_words(self.sheet, set(values.values()))
         truths = {}
         for place, cells in columns.items():
-            name, truth = f"column {table.headings[place]!r}", {}
+            name, truth = table.name_at(place), dict[str, bool | None]()
+            # A cell of run lengths is a drawn lesion, and beside those -1 means none.
+            has_runs = fold(table.headings[place]) == "encodedpixels" or any(map(RUNS.fullmatch, set(cells)))
             for cell, rows in grouped(cells, table.numbers).items():
                 truth[cell] = meanings.get(values[cell])
+                if has_runs and (values[cell] == "-1" or RUNS.fullmatch(cell)):
+                    truth[cell] = values[cell] != "-1"
+                    continue
                 if values[cell] in meanings:
                     continue
                 if values[cell] in EMPTY:
                     truth[cell] = self._blank(f"{name} is blank.", rows)
                 else:
                     table.faults.add(
-                        f"{name} holds {table.faults.quoted(cell)}, which is neither yes nor no. Mend it, or "
+                        f"{name} holds a value that is neither yes nor no. Correct it, or "
                         "list it under `present`, `absent` or `uncertain` beside `file`.",
                         rows,
+                        cell,
                     )
             truths[place] = [truth[cell] for cell in cells]
         return truths
@@ -168,16 +180,17 @@ class _Reader:
         vocabulary, count = self.vocabulary, len(self.vocabulary.findings)
         words = vocabulary.words_in(cell)
         if fold(cell) not in vocabulary.meanings:
-            if fold(cell) in EMPTY or not (words or cell.startswith(("[", "{"))):
+            if fold(cell) in EMPTY or not (words or cell.startswith(("[", "{", "()"))):
                 return (self._blank(f"{self.table.name(role)} is blank.", rows),) * count
-            if fold(cell) in {*UNCERTAIN, *map(fold, self.sheet.uncertain)}:
+            if fold(cell) in UNCERTAIN:
                 return (None,) * count
-        labels: list[bool | None] = [False] * count
+        is_complete = vocabulary.unreadable.isdisjoint(map(fold, words))
+        labels: list[bool | None] = [False if is_complete else None] * count
         for word in words:
             bare = word.strip("? ")
-            for place in vocabulary.places(bare or word, rows, self.table.faults):
+            for place in vocabulary.places(bare or word, rows, self.table.faults, self.table.name(role)):
                 labels[place] = True if word == bare else labels[place] or None
-        if True in labels and not vocabulary.normal.isdisjoint(map(fold, words)):
+        if True in labels and not vocabulary.ignores_others and not vocabulary.normal.isdisjoint(map(fold, words)):
             self.table.faults.add(NORMAL_AND_NOT, rows)
         return tuple(labels)
 
@@ -185,8 +198,9 @@ class _Reader:
         """The heading and folded values of each column that has no role and is not ignored."""
         table = self.table
         for place, heading in enumerate(table.headings):
-            if heading and place not in table.places.values() and fold(heading) not in self.vocabulary.meanings:
-                yield heading, set(map(fold, set(table.column(place)))) - EMPTY
+            is_read = not heading or place in table.places.values() or fold(heading) in self.vocabulary.meanings
+            if not is_read and len(values := {row[place] for row in table.rows}) <= MOST_VALUES:
+                yield heading, set(map(fold, values)) - EMPTY
 
     def _refuse_unread_findings(self) -> None:
         """Overlooking `finding 2` would turn its positives into negatives."""

@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.records import SourceImage
@@ -12,6 +15,8 @@ from workloads.cohort.sheets.records import SourceImage
 EXTENSION = re.compile(r"(?:\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jp2|tiff?|bmp))+$", re.IGNORECASE)
 ABSOLUTE = re.compile(r"/|\w+:/")
 WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
+# Label Studio puts a hash before a file's name, and Roboflow puts one after it.
+HASHED = re.compile(r"[0-9a-f]{8}(?:-|__)(.+)|(.+?)(?:_(?:png|jpe?g|dcm|PNG|JPE?G))?\.rf\.\w{20,32}\.\w+")
 
 
 Images = Sequence[SourceImage]
@@ -38,6 +43,20 @@ def _stem(path: str) -> str:
     return EXTENSION.sub("", path).casefold()
 
 
+def bare_name(cell: str) -> str:
+    """A file's name without its folders and extension."""
+    return _stem(_plain(cell)).rpartition("/")[2]
+
+
+def _as_uploaded(cell: str) -> tuple[str, bool]:
+    """The path behind an annotation tool's address, and whether a hash that could be no date was taken off."""
+    path = unquote(cell.partition("?d=")[2] or cell.partition("?")[0])
+    folder, _, name = _plain(path).rpartition("/")
+    if hashed := HASHED.fullmatch(name):
+        return hashed[1] or hashed[2], "/upload/" in path or not name[:8].isdigit() or bool(hashed[2])
+    return f"/{folder}/{name}" if path != cell else cell, False
+
+
 def _grouped(keys: Iterable[str | None], images: Images) -> dict[str, list[SourceImage]]:
     groups: dict[str, list[SourceImage]] = {}
     for key, image in zip(keys, images, strict=True):
@@ -59,22 +78,30 @@ class ImageIndex:
         self._by_stem = _grouped(self._stems, images)
         self._by_uid = _grouped((image.sop_uid for image in images), images)
         self._by_accession = _grouped(((image.accession or "").strip().casefold() for image in images), images)
+        self._by_study = _grouped((image.study_uid for image in images), images)
         self._by_name = _grouped((stem.rpartition("/")[2] for stem in self._stems), images)
         self._by_ending = {1: self._by_name}
         self._widths = {len(name) for name in (*self._by_name, *self._by_accession) if name.isdigit()}
 
     def resolve(self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults) -> dict[str, Images]:
         """The files that each cell means, given the rows that hold it. One that means none is left out."""
-        named = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession}
+        named = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession, "study": self._as_study}
         ways: list[Callable[[str], Fit]] = [way for name, way in named.items() if match in (name, None)]
         fits = {cell: fit for cell in rows if (fit := self._fit(cell, ways)).images}
+        if match in ("path", None):
+            fits |= self._as_renamed([cell for cell in rows if cell not in fits])
+        # Only where no cell names a file, or the row of a missing image could label a whole folder.
+        if not fits and match in ("folder", None):
+            fits = {cell: fit for cell in rows if (fit := self._as_folder(cell)).images}
         if any(fit.loose or fit.outside for fit in fits.values()):
             fits = _settle_rivals(fits)
         for cell in (cell for cell, fit in fits.items() if fit.ambiguous):
             faults.add(
                 "the image cannot be told from another that fits as well. Write its whole path within "
-                "`images` as text, or say what the column holds with `match: path`, `uid` or `accession`.",
+                "`images` as text, or say what the column holds with `match: path`, `uid`, `accession`, "
+                "`study` or `folder`.",
                 rows[cell],
+                cell,
             )
         return {cell: fit.images for cell, fit in fits.items() if not fit.ambiguous}
 
@@ -95,6 +122,40 @@ class ImageIndex:
     def _as_accession(self, cell: str) -> Fit:
         """An accession number stands for a whole examination, so for all its images."""
         return self._padded(cell, self._by_accession) or Fit(self._by_accession.get(cell.casefold(), ()))
+
+    def _as_study(self, cell: str) -> Fit:
+        return Fit(self._by_study.get(cell, ()))
+
+    def _as_renamed(self, cells: Sequence[str]) -> dict[str, Fit]:
+        """For the names that an annotation tool gave. Two uploads of one name may be different pictures."""
+        originals = {cell: _as_uploaded(cell) for cell in cells}
+        has_hashes = any(is_hash for _, is_hash in originals.values())
+        paths = {cell: path for cell, (path, _) in originals.items() if path != cell and (has_hashes or "/" in path)}
+        uses = Counter(paths.values())
+        fits = {cell: fit for cell, path in paths.items() if (fit := self._as_path(path)).images}
+        return {
+            cell: fit._replace(loose=True, ambiguous=fit.ambiguous or uses[paths[cell]] > 1)
+            for cell, fit in fits.items()
+        }
+
+    def _as_folder(self, cell: str) -> Fit:
+        """A folder stands for all the images below it. `5001` also finds `s5001`."""
+        name = number[1] if (number := WHOLE_NUMBER.fullmatch(cell)) else _plain(cell).strip("/").casefold()
+        last = name.rpartition("/")[2]
+        found = self._folders.get(last, {})
+        fitting = [f for f in found if last == name or f"/{f}".endswith(f"/{name}") or name.endswith(f"/{f}")]
+        return Fit(found[fitting[0]], len(fitting) > 1) if fitting else NO_FIT
+
+    @cached_property
+    def _folders(self) -> dict[str, dict[str, list[SourceImage]]]:
+        """The files below each folder, by the folder's name and then by its path."""
+        folders: dict[str, dict[str, list[SourceImage]]] = {}
+        for stem, image in zip(self._stems, self._images, strict=True):
+            while stem := stem.rpartition("/")[0]:
+                name = stem.rpartition("/")[2]
+                for key in {name, re.sub(r"^[a-z_-]+(?=\d+$)", "", name)}:
+                    folders.setdefault(key, {}).setdefault(stem, []).append(image)
+        return folders
 
     def _as_path(self, cell: str) -> Fit:
         path = _plain(cell)

@@ -1,12 +1,12 @@
 """What goes into matching, and what comes out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from workloads.cohort.case import Lesion, Split
 
 Labels = tuple[bool | None, ...]
-Role = Literal["labels", "lesions"]
+Remark = tuple[str, Sequence[int], str]  # a kind of problem, its rows, and the text of its cell
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,8 @@ class SourceImage:
     kept: bool = True
     picture: str | None = None  # a hash of the pixels: a row that fits only copies is not ambiguous
     damaged: bool = False  # not kept, though it may be the very image that a row means
+    study_uid: str | None = None
+    nameless: bool = False  # a PNG or JPEG, which cannot name its patient
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class Annotation:
     age: int | None = None
     sex: str | None = None
     view: str | None = None  # PA, AP, LATERAL or PERHAPS_LATERAL
+    votes: tuple[Labels, ...] = ()  # each reader's labels, where there are several
+    filtered: bool = False  # left out by `where`, and so treated like a lateral
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +46,8 @@ class Problem:
     """Something to report that does not stop the job."""
 
     kind: str
-    sheet: Role
-    rows: tuple[int, ...]  # as the spreadsheet numbers them; in COCO, places in `annotations` from 1
+    sheet: str  # labels or lesions, with the file's name if it is not the first of a stack
+    rows: tuple[int, ...]  # as the spreadsheet numbers them; in an export, its drawings or files counted from 1
     detail: str  # may hold a cell's text, so it belongs in the private folder
 
 

@@ -1,15 +1,42 @@
 """Points, boxes, polygons and masks in an image's pixels, and the lesions that they become."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workloads.cohort.case import Lesion
+from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.records import SourceImage
+from workloads.errors import InputError
+
+if TYPE_CHECKING:
+    from workloads.cohort.sheets.masks import Runs
 
 MOST_PIXELS = 200_000_000  # of a mask
 SLACK = 1.0  # pixels: tools differ on whether they count from 0 or from 1
+SAME_PROPORTIONS = 0.02  # allows for the rounding of a resized copy's sides
+
+
+class BadDrawing(Exception):
+    """A drawing cannot be read. The message quotes nothing from the file."""
+
+
+@contextmanager
+def malformed(faults: Faults, row: int | None, private: str) -> Iterator[None]:
+    """Record a failure as a fault of the row. Parsers raise all sorts on bad input, in words that may quote it."""
+    rows = [row] if row else []
+    try:
+        yield
+    except BadDrawing as error:
+        faults.add(str(error), rows, private)
+    except (InputError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        faults.add("it is damaged, or not as its tool writes it. Export it again.", rows, f"{private}: {error!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +46,34 @@ class Shape:
     right: float
     bottom: float
     outline: bytes | None = None
-    drawn_on: tuple[int, int] | None = None  # the rows and columns of the picture, where the file says
+    drawn_on: tuple[float, float] | None = None  # the rows and columns of the picture, where they are known
+    stretches: bool = False  # that picture is known to be the whole image, whatever its proportions
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        return self.left, self.top, self.right, self.bottom
+
+    @property
+    def is_on_square(self) -> bool:
+        return bool(self.drawn_on and self.drawn_on[0] == self.drawn_on[1])
+
+    def on(self, rows: Any, columns: Any) -> "Shape":
+        """The shape with its picture's size as a file states it, which may be blank or zero."""
+        size = float(rows or 0), float(columns or 0)
+        if not math.isfinite(sum(self.bounds) + sum(size)):
+            raise BadDrawing("a coordinate is not a number. Export it again.")
+        return replace(self, drawn_on=size) if min(size) > 0 else self
+
+    def has_proportions_of(self, image: SourceImage) -> bool:
+        rows, columns = self.drawn_on or (image.rows, image.columns)
+        return math.isclose(rows * image.columns, columns * image.rows, rel_tol=SAME_PROPORTIONS)
+
+    def scaled_to(self, image: SourceImage) -> "Shape":
+        rows, columns = self.drawn_on or (image.rows, image.columns)
+        down, across = image.rows / rows, image.columns / columns
+        return replace(
+            self, left=self.left * across, top=self.top * down, right=self.right * across, bottom=self.bottom * down
+        )
 
     def centred_in(self, image: SourceImage) -> bool:
         x, y = (self.left + self.right) / 2, (self.top + self.bottom) / 2
@@ -36,7 +90,7 @@ class Shape:
         if image.spacing:
             size_mm = max((bottom - top) * image.spacing[0], (right - left) * image.spacing[1]) or None
         outline = self.outline
-        if outline and (left, top, right, bottom) != (self.left, self.top, self.right, self.bottom):
+        if outline and (left, top, right, bottom) != self.bounds:
             bits = np.unpackbits(np.frombuffer(outline, np.uint8)).reshape(Lesion.OUTLINE, Lesion.OUTLINE)
             rows = _cells(top - self.top, bottom - self.top, self.bottom - self.top)
             columns = _cells(left - self.left, right - self.left, self.right - self.left)
@@ -46,13 +100,26 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
+class Mark:
+    """What a row, or any tool's export, says of an image."""
+
+    image: str
+    word: str = ""  # for the finding; blank where the image is only listed
+    # None for a label of the whole image. Called only for a wanted finding, so others cost nothing.
+    shapes: "Callable[[], Sequence[Shape | Runs]] | None" = None
+    reader: str = ""
+    row: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Drawing:
     """A row of the lesion sheet, for one finding."""
 
     image: str  # the text of the image cell
     row: int
     finding: int
-    shapes: Sequence[Shape]
+    shapes: "Sequence[Shape | Runs]"
+    reader: str = ""
 
 
 def _cells(start: float, stop: float, length: float) -> np.ndarray:
@@ -72,10 +139,57 @@ def from_pixels(inside: np.ndarray, left: int = 0, top: int = 0) -> Shape:
     return Shape(left + x, top + y, left + x + width, top + y + height, outline)
 
 
-def from_polygons(polygons: Sequence[np.ndarray]) -> Shape:
+def from_box(left: float, top: float, right: float, bottom: float, *, degrees: float = 0) -> Shape:
+    """A box, turned clockwise about its centre."""
+    if right < left or bottom < top:
+        raise BadDrawing("the box ends before it starts. Give its top left corner as x and y.")
+    if not degrees % 360:
+        return Shape(left, top, right, bottom)
+    corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    return from_polygons([turned(corners, degrees, corners.mean(axis=0))])
+
+
+def from_ellipse(x: float, y: float, across: float, down: float, *, degrees: float = 0) -> Shape:
+    """From its centre and its two radii, turned clockwise."""
+    angles = np.linspace(0, 2 * np.pi, 180, endpoint=False)
+    rim = np.column_stack([x + across * np.cos(angles), y + down * np.sin(angles)])
+    return from_polygons([turned(rim, degrees, (x, y))])
+
+
+def from_points(points: Any) -> list[Shape]:
+    return [Shape(x, y, x, y) for x, y in np.array(points, float).reshape(-1, 2).tolist()]
+
+
+def from_line(points: Any) -> list[Shape]:
+    """The area that a line goes round. An arrow or a ruler goes round none, and does not say where the lesion is."""
+    import cv2
+
+    corners = np.array(points, float).reshape(-1, 2)
+    if len(corners) < 4:
+        return []
+    _, (length, width), _ = cv2.minAreaRect(contour := corners.astype(np.float32))
+    return [from_polygons([corners])] if cv2.contourArea(contour) > length * width / 4 else []
+
+
+def from_turns(counts: Sequence[int], rows: int, columns: int) -> np.ndarray:
+    """A mask from runs of outside and inside that take turns along its rows."""
+    if rows * columns > MOST_PIXELS or sum(counts) != rows * columns or min(counts) < 0:
+        raise BadDrawing(f"the runs should add up to the mask's size, of at most {MOST_PIXELS:,} pixels.")
+    return np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(rows, columns)
+
+
+def turned(points: np.ndarray, degrees: float, pivot: Any) -> np.ndarray:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return np.round((points - pivot) @ np.array([[cos, sin], [-sin, cos]]) + pivot, 6)
+
+
+def from_polygons(polygons: Sequence[Any]) -> Shape:
     """One shape from the corners (x, y) of its parts."""
     import cv2
 
+    if any(np.size(polygon) < 6 or np.size(polygon) % 2 or not np.isfinite(polygon).all() for polygon in polygons):
+        raise BadDrawing("a polygon needs x and y for each of three corners or more.")
+    polygons = [np.reshape(polygon, (-1, 2)) for polygon in polygons]
     corners = np.concatenate(polygons)
     low, high = corners.min(axis=0), corners.max(axis=0)
     left, top, right, bottom = map(float, (*low, *high))

@@ -2,15 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress, islice
+from typing import TypeVar
 
-from workloads.cohort.centre import LabelSheet, LesionSheet
+from workloads.cohort.centre import TableFile
 from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.grid import Grid, read_grids
 from workloads.cohort.sheets.matching import EXTENSION
+from workloads.cohort.sheets.records import Remark
 from workloads.cohort.sheets.words import NO, NORMAL, TOTALS, YES, fold
 from workloads.errors import InputError
 
@@ -18,12 +20,15 @@ HEADING_WITHIN = 100  # rows
 SPACE = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u202a\u202c\ufeff"
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 UNIT = re.compile(r"\(.+\)|\[?(px|pixels?|mm|years?|-)]?", re.IGNORECASE)
-PERSONAL = re.compile("patient|subject|accession|uid$|^name$|환자|성명|이름")
 DATA = re.compile(r"\d{3}|^\d|\.\w{3}$|[\\^]")
-IMAGE_HEADINGS = (
-    "image image_path path file_path file file_name image_file image_name image_id image_index 파일명 "
-    "sop_instance_uid sop_uid accession_number accession_no accession"
-)
+NUMBERED = re.compile(r"(?![xy]\d$)[a-z_-]+\d+", re.IGNORECASE)  # such as IM1
+T = TypeVar("T")
+
+
+def each(cells: Sequence[str], read: Callable[[str], T]) -> list[T]:
+    """Each distinct value is read once, since a long column often has few."""
+    values = {cell: read(cell) for cell in set(cells)}
+    return [values[cell] for cell in cells]
 
 
 def grouped(cells: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
@@ -36,13 +41,31 @@ def grouped(cells: Sequence[str], rows: Iterable[int]) -> dict[str, list[int]]:
 @dataclass(frozen=True)
 class Table:
     headings: list[str]
-    places: dict[str, int]  # the column of each role (image, patient, ...) that the sheet has
     rows: list[list[str]]
     numbers: list[int]  # of the rows, as the spreadsheet shows them
     faults: Faults
+    anchor: int = 0  # the column that names each row: its image, or the key of a join
+    places: dict[str, int] = field(default_factory=dict)  # the column of each role (image, patient, ...) that it has
+    origins: dict[int, str] = field(default_factory=dict)  # the file that each joined column came from
+    remarks: list[Remark] = field(default_factory=list)
 
     def column(self, place: int) -> list[str]:
-        return [_tidy(row[place]) for row in self.rows]
+        return each([row[place] for row in self.rows], _tidy)
+
+    def find(self, heading: str, setting: str) -> int:
+        """The column that a setting names."""
+        if fold(heading) not in (folded := list(map(fold, self.headings))):
+            raise self.faults.error(
+                f"it has no column {heading!r}. {listed(self.headings)} Give one of them {setting}."
+            )
+        return folded.index(fold(heading))
+
+    def readers(self) -> list[str]:
+        return each(self.cells("reader"), fold)
+
+    def readings(self) -> list[str]:
+        """A key for each row, the same for one reader's rows of one image."""
+        return [f"{image}\0{reader}" for image, reader in zip(self.cells("image"), self.readers(), strict=True)]
 
     def cells(self, role: str) -> list[str]:
         """A role's column, which is blank where the sheet has none."""
@@ -70,52 +93,35 @@ class Table:
         return replace(self, rows=list(compress(self.rows, wanted)), numbers=list(compress(self.numbers, wanted)))
 
     def name(self, role: str) -> str:
-        return f"column {self.headings[self.places[role]]!r}"
+        return self.name_at(self.places[role])
+
+    def name_at(self, place: int) -> str:
+        origin = f" (joined from {self.origins[place]})" if place in self.origins else ""
+        return f"column {self.headings[place]!r}{origin}"
 
     def by_cell(self, role: str) -> dict[str, list[int]]:
         """The numbers of the rows that hold each value of a role's column."""
         return grouped(self.cells(role), self.numbers)
 
 
-def read_table(
-    sheet: LabelSheet | LesionSheet, usual: Mapping[str, str], also_read: Collection[str], faults: Faults
-) -> Table:
-    """`usual` has each role's usual headings, best first; `also_read` has further folded headings."""
-    declared = {role: heading for role, heading in sheet.columns if heading}
-    taken = {*map(fold, declared.values()), *also_read}
-    wanted = {
-        role: [fold(declared[role])]
-        if role in declared
-        else [heading for heading in map(fold, headings.split()) if heading not in taken]
-        for role, headings in {"image": IMAGE_HEADINGS, **usual}.items()
-    }
-    grid, above, headings = _find_headings(read_grids(sheet, faults), wanted, also_read, faults)
-    folded = [fold(heading) for heading in headings]
-    places = {}
-    for role, choices in wanted.items():
-        if found := [heading for heading in choices if heading in folded]:
-            places[role] = folded.index(found[0])
-        elif role in declared or role == "image":
-            faults.add(
-                f"it has no column {declared.get(role, role)!r}. {listed(headings)} "
-                f"Give the right heading as `columns: {{{role}: ...}}`."
-            )
-    for place, heading in enumerate(folded):
-        if (place in places.values() or heading in also_read) and heading in folded[place + 1 :]:
-            faults.add(f"two columns are headed {headings[place]!r}. Rename or delete one.")
-    faults.raise_any()
-    rows, numbers = _body(grid, above, headings, places["image"], faults)
-    for place, heading in enumerate(folded):
-        if place in (places["image"], places.get("patient")) or PERSONAL.search(heading):
-            faults.identifiers.update(row[place].strip() for row in rows)
-    return Table(headings, places, rows, numbers, faults)
+def read_file(source: TableFile, anchors: Sequence[str], known: Collection[str], faults: Faults) -> Table:
+    """`known` has the folded headings that we look for. Without one of `anchors` among its own, it has no rows."""
+    grid, above, headings = _find_headings(read_grids(source, faults), anchors, {*known, *anchors}, faults)
+    folded = list(map(fold, headings))
+    if (anchor := next((folded.index(heading) for heading in anchors if heading in folded), None)) is None:
+        return Table(headings, [], [], faults)
+    return Table(headings, *_body(grid, above, headings, anchor, faults), faults, anchor)
+
+
+def first_column(source: TableFile, faults: Faults) -> list[str]:
+    """The first cell of every row, for a list that has no headings."""
+    return [_tidy(row[0].partition("\t")[0]) if row else "" for row in read_grids(source, faults)[0].rows()]
 
 
 def _find_headings(
-    grids: list[Grid], wanted: Mapping[str, list[str]], also_read: Collection[str], faults: Faults
+    grids: list[Grid], anchors: Sequence[str], known: set[str], faults: Faults
 ) -> tuple[Grid, int, list[str]]:
     """The reading of the file, and the row in it, that has the most headings that we look for."""
-    known = {*also_read, *(heading for choices in wanted.values() for heading in choices)}
     candidates = []
     for grid in grids:
         with suppress(InputError):  # quotes need not pair up under the wrong separator
@@ -123,7 +129,7 @@ def _find_headings(
                 headings = [_tidy(cell) for cell in row]
                 folded = set(map(fold, headings)) - {""}
                 # With no image column the widest row stands in, so that the error can list its headings.
-                score = (0 if folded.isdisjoint(wanted["image"]) else len(folded & known), len(folded))
+                score = (0 if folded.isdisjoint(anchors) else len(folded & known), len(folded))
                 candidates += [(score, grid, above, headings)] if folded else []
     if not candidates:
         raise faults.error("it is empty. It needs a row of headings, and then a row for each image.")
@@ -188,6 +194,8 @@ def _tidy(cell: str) -> str:
 
 
 def listed(headings: list[str]) -> str:
-    if any(DATA.search(cell) or fold(cell) in YES | NO | NORMAL for cell in headings if cell != "y"):
+    if NUMBERED.fullmatch(headings[0]) or any(
+        DATA.search(cell) or fold(cell) in YES | NO | NORMAL for cell in headings if cell != "y"
+    ):
         return "It seems to have no row of headings."
     return f"Its headings are {', '.join(repr(heading[:40]) for heading in headings[:40] if heading)}."

@@ -15,6 +15,7 @@ class Desk:
     def save(self, content, name):
         """Text, bytes, or a workbook given as rows by tab."""
         path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, dict):
             book = openpyxl.Workbook()
             book.remove(book.active)
@@ -46,8 +47,10 @@ class Desk:
         return {path: said.labels for path, said in self.match(*sheets, **settings).annotations.items()}
 
     def error(self, *sheets, **settings):
+        """The message. What it leaves for the private folder is then in `cells`."""
         with pytest.raises(InputError) as raised:
             self.match(*sheets, **settings)
+        self.cells = [(problem.rows, problem.detail) for _, problem in getattr(raised.value, "cells", ())]
         return str(raised.value).replace(str(self.folder), "")
 
 

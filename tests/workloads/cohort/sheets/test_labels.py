@@ -60,7 +60,8 @@ def test_an_uncertain_label_is_unknown_whatever_a_blank_means(desk, word):
 
 @pytest.mark.parametrize("word", ["X", "-", "2", "0.5", "10"])
 def test_a_value_with_two_readings_must_be_declared(desk, word):
-    assert f"row 2: column 'nodule' holds '{word}'".replace("'10'", "a value") in desk.error(f"{WIDE}a,{word},0")
+    assert "row 2: column 'nodule' holds a value that is neither yes nor no" in desk.error(f"{WIDE}a,{word},0")
+    assert desk.cells == [((2,), word)]
     assert desk.labels(f"{WIDE}a,{word},0", sheet={"present": word}) == {"a.dcm": (True, False)}
 
 
@@ -85,7 +86,8 @@ def test_a_list_may_be_written_in_many_ways(desk, cell):
 @pytest.mark.parametrize("word", ["nodle", "no nodule", "nodule -", "nodule (-)"])
 def test_an_unknown_word_becomes_neither_negative_nor_positive(desk, word):
     error = desk.error(f"image,findings\na,Hernia\nb,{word}\nc,effusion|{word}", ignore=["hernia"])
-    assert f"rows 3, 4: '{word}' is not a known finding" in error
+    assert "rows 3, 4: a word in column 'findings' is not a known finding" in error
+    assert desk.cells == [((3,), word), ((4,), word)]
 
 
 def test_a_finding_with_several_columns_is_present_if_any_is(desk):
@@ -164,8 +166,9 @@ def test_all_faults_come_in_one_message_of_bounded_length(desk):
     rows = "".join(f"{n},,{chr(0x4E00 + n)}\n" for n in range(300))
     error = desk.error(WIDE + rows, "image,finding,x,y\na,mass,1,2")
     assert "rows 2, 3, 4, 5, 6, 7, 8, 9, 10, 11 and 290 more: column 'nodule' is blank" in error
-    assert "and 281 more faults" in error
-    assert "lesion sheet /lesions.csv:\n  row 2: 'mass'" in error
+    assert "and 290 more: column 'effusion' holds a value" in error
+    assert "lesion sheet /lesions.csv:\n  row 2: a word is not a known finding" in error
+    assert len(desk.cells) == 301
     assert len(error.splitlines()) < 30
 
 
@@ -175,6 +178,9 @@ def test_all_faults_come_in_one_message_of_bounded_length(desk):
     [
         "image,patient,findings\na,{0},{0}",
         "image,patient,split,nodule,effusion\n{0},{0},{0},{0},\n{0},{0},test,1,0",
+        "image,patient,findings\na,p1,{0}",
+        "image,patient,split,nodule,effusion\na,p1,{0},{0},0",
+        "IM1,{0},nodule\nIM2,{0},effusion",
         "{0},yes,no\n{0},no,no",
         "image,findings\n{0},normal",
     ],
@@ -200,6 +206,8 @@ def test_the_nih_sheets_read_as_a_plain_loop_reads_them(monkeypatch):
 
 def test_a_blank_patient_is_allowed_only_where_the_image_can_name_one(desk):
     content = "image,patient,findings\na,p1,normal\nb,NULL,normal"
-    assert "row 3: the patient is blank" in desk.error(content, images=["a.png", "b.png"])
+    assert "row 3: the patient is blank" in desk.error(
+        content, images=[SourceImage(name, nameless=True) for name in "ab"]
+    )
     matched = desk.match(content, images=["a.dcm", SourceImage("b.dcm", sop_uid="1.2")])
     assert [said.patient for said in matched.annotations.values()] == ["p1", None]

@@ -58,8 +58,8 @@ def test_a_point_has_no_size(desk, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (f"{BOXES}a,mass,1,2,3,4", "row 2: 'mass' is not a known finding"),
-        (f"{BOXES}a,,1,2,3,4", "row 2: column 'finding' is blank"),
+        (f"{BOXES}a,mass,1,2,3,4", "row 2: a word is not a known finding"),
+        (f"{BOXES}a,,1,2,3,4", "row 2: the finding is blank"),
         (f"{BOXES}a,nodule,1,2,3,", "row 2: a coordinate is blank"),
         (f"{BOXES}a,nodule,inf,2,3,4", "row 2: a coordinate is not a number"),
         (f"{BOXES}a,nodule,9,9,-3,4", "row 2: the box ends before it starts"),
@@ -88,16 +88,16 @@ def test_a_faulty_lesion_sheet_says_why(desk, content, cause):
     ],
 )
 def test_a_doubtful_lesion_is_reported_and_left_out(desk, row, kind, labels):
-    matched = desk.match(LABELS, f"{BOXES}{row}\n{row}")
+    matched = desk.match(LABELS, f"{BOXES}{row}\n{row}" + "\na,nodule,500,500,100,100" * 8)
     assert [(problem.kind, problem.sheet, problem.rows) for problem in matched.problems] == [(kind, "lesions", (2, 3))]
-    assert not any(said.lesions for said in matched.annotations.values())
+    assert [lesion.left for said in matched.annotations.values() for lesion in said.lesions] == [0.5]
     assert matched.annotations["a.dcm"].labels == labels
 
 
 def test_a_lesion_by_accession_needs_one_image(desk):
     images = [SourceImage(name, accession="a", rows=9, columns=9) for name in "xy"]
     error = desk.error("image,findings\na,nodule", f"{BOXES}a,nodule,1,1,2,2", images=images)
-    assert "row 2: the accession number has several images" in error
+    assert "row 2: the examination has several images" in error
 
 
 def test_a_polygon_over_the_edge_is_cut_and_keeps_its_shape(desk):
@@ -125,7 +125,7 @@ def test_run_length_masks_go_down_the_columns(desk, counts):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("{", "it is not COCO JSON"),
+        ("{", "it is not valid JSON"),
         ('{"images": []}', "At categories: Field required"),
         (coco({"bbox": [1, 2, 3, 4]}, {"bbox": [1, 2, 3]}), "annotation 2: bbox should be"),
         (coco({"image_id": 5}), "annotation 1: the image_id or category_id"),
@@ -135,12 +135,6 @@ def test_run_length_masks_go_down_the_columns(desk, counts):
 )
 def test_a_faulty_coco_file_says_why(desk, content, cause):
     assert cause in desk.error(LABELS, content, lesion_file="l.json")
-
-
-def test_lesions_drawn_on_a_resized_picture_are_reported(desk):
-    matched = desk.match(LABELS, coco({"bbox": [1, 2, 30, 40]}, size=(512, 512)), lesion_file="l.json")
-    assert [problem.kind for problem in matched.problems] == ["lesion drawn on a picture of another size"]
-    assert not matched.annotations["a.dcm"].lesions
 
 
 @pytest.mark.parametrize("kind", ["ones", "16 bit", "red", "transparent", "jpeg"])

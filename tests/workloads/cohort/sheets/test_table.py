@@ -71,7 +71,8 @@ def test_parquet_keeps_types_lists_and_nulls(desk):
     ],
 )
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(desk, content):
-    assert "row 5: column 'nodule' holds 'maybe'" in desk.error(content)
+    assert "row 5: column 'nodule' holds a value" in desk.error(content)
+    assert desk.cells == [((5,), "maybe")]
 
 
 @pytest.mark.parametrize("encoding", ["cp949", "utf-16"])
@@ -119,7 +120,8 @@ def test_one_of_two_fitting_tabs_is_never_picked_unasked(desk):
 
 def test_a_failed_formula_is_no_blank(desk):
     book = {"A": [ROWS[0], ["a.dcm", "7", "#REF!", 0]]}
-    assert "row 2: column 'nodule' holds '#REF!'" in desk.error(book, sheet={"blank": "absent"})
+    assert "row 2: column 'nodule' holds a value" in desk.error(book, sheet={"blank": "absent"})
+    assert desk.cells == [((2,), "#REF!")]
 
 
 def test_a_merged_cell_holds_for_all_its_rows(desk):
