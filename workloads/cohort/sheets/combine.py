@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from workloads.cohort.centre import JoinedSheet, LabelSheet, LesionSheet
 from workloads.cohort.sheets.faults import PART, Faults
@@ -82,10 +83,11 @@ def _joined(table: Table, sheet: JoinedSheet, known: set[str], needed: set[str])
     own_key, faults = sheet.own_key or sheet.key, table.faults.about(sheet.file)
     cells = table.column(table.find(sheet.key, "as `key`"))
     other = read_file(sheet, [fold(own_key)], known | {fold(own_key)}, faults)
-    partners = grouped(each(other.column(other.find(own_key, "as `own_key`")), _key), range(len(other.rows)))
+    key = cache(_key)  # most cells are in both sheets
+    partners = grouped([*map(key, other.column(other.find(own_key, "as `own_key`")))], range(len(other.rows)))
     faults.raise_any()
     partners.pop("", None)
-    found = [partners.get(key, ()) for key in each(cells, _key)]
+    found = [partners.get(key(cell), ()) for cell in cells]
     if not any(found):
         raise faults.error(f"no row has a {own_key!r} that the sheet before it has. Check `key`.")
     if sum(map(len, found)) > min(MOST_ROWS, MOST_CELLS // (len(table.headings) + len(other.headings))):
@@ -94,18 +96,20 @@ def _joined(table: Table, sheet: JoinedSheet, known: set[str], needed: set[str])
     added, width, folded = [], len(table.headings), list(map(fold, table.headings))
     for place, heading in enumerate(map(fold, other.headings)):
         if heading in folded:  # one that disagrees stays, and is refused as a second column if it is read
-            ours, theirs = each(table.column(folded.index(heading)), _key), each(other.column(place), _key)
-            if all(cell == theirs[n] for cell, group in zip(ours, found, strict=True) for n in group):
+            ours = folded.index(heading)
+            pairs = (
+                (row[ours], other.rows[n][place]) for row, group in zip(table.rows, found, strict=True) for n in group
+            )
+            if all(one == two or key(one.strip()) == key(two.strip()) for one, two in pairs):
                 continue
         added.append(place)
     is_needed = any(fold(other.headings[place]) in needed - {*folded} for place in added)
-    extras = [[row[place] for place in added] for row in other.rows]
     rows, numbers, remarks = [], [], list(table.remarks)
     for row, number, cell, group in zip(table.rows, table.numbers, cells, found, strict=True):
         if not group:
             remarks.append((f"{NOT_JOINED} {sheet.file.name}", [number], cell))
-        for extra in [extras[n] for n in group] or ([] if is_needed else [[""] * len(added)]):
-            rows.append(row[:width] + extra)
+        for partner in [other.rows[n] for n in group] if group or is_needed else [[""] * len(other.headings)]:
+            rows.append(row[:width] + [partner[place] for place in added])
             numbers.append(number)
     headings = [*table.headings, *(other.headings[place] for place in added)]
     origins = table.origins | dict.fromkeys(range(width, len(headings)), sheet.file.name)

@@ -170,7 +170,7 @@ class Runs:
         return [Runs((ends - numbers[1::2]).clip(0), ends)] if numbers[1::2].any() else []
 
     def decoded(self, image: SourceImage) -> Shape | None:
-        """None if the runs are for a picture of another size: they then overflow it, or fall apart into stripes."""
+        """None if the runs are for a picture of another size: they overflow it, fall apart, or repeat down it."""
         import cv2
 
         rows, columns = map(int, self.drawn_on or (image.rows, image.columns))
@@ -180,5 +180,7 @@ class Runs:
         for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True):
             inside.reshape(-1)[start:end] = 1
         if cv2.connectedComponents(inside)[0] > max(10, 0.8 * len(self.starts)):
+            return None
+        if any((inside & np.roll(inside, rows // times)).sum() > 0.9 * inside.sum() for times in (2, 3, 4)):
             return None
         return replace(from_pixels(np.ascontiguousarray(inside.T)), drawn_on=(rows, columns), stretches=True)

@@ -85,8 +85,13 @@ class ImageIndex:
 
     def resolve(self, rows: Mapping[str, Sequence[int]], match: str | None, faults: Faults) -> dict[str, Images]:
         """The files that each cell means, given the rows that hold it. One that means none is left out."""
-        named = {"path": self._as_path, "uid": self._as_uid, "accession": self._as_accession, "study": self._as_study}
-        ways: list[Callable[[str], Fit]] = [way for name, way in named.items() if match in (name, None)]
+        named = {
+            "path": (self._as_path, self._by_stem),
+            "uid": (self._as_uid, self._by_uid),
+            "accession": (self._as_accession, self._by_accession),
+            "study": (self._as_study, self._by_study),
+        }
+        ways = [way for name, (way, names) in named.items() if names and match in (name, None)]
         fits = {cell: fit for cell in rows if (fit := self._fit(cell, ways)).images}
         if match in ("path", None):
             fits |= self._as_renamed([cell for cell in rows if cell not in fits])
@@ -105,7 +110,7 @@ class ImageIndex:
             )
         return {cell: fit.images for cell, fit in fits.items() if not fit.ambiguous}
 
-    def _fit(self, cell: str, ways: list[Callable[[str], Fit]]) -> Fit:
+    def _fit(self, cell: str, ways: Sequence[Callable[[str], Fit]]) -> Fit:
         fits = [fit for way in ways if (fit := way(cell)).images]
         if len(fits) < 2:
             return fits[0] if fits else NO_FIT

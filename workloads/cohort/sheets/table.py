@@ -18,6 +18,7 @@ from workloads.errors import InputError
 
 HEADING_WITHIN = 100  # rows
 SPACE = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u202a\u202c\ufeff"
+UNTIDY = re.compile(r"[^!-&(-<>-~]")  # any space, quote, equals sign or character beyond ASCII
 ROUNDED = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 UNIT = re.compile(r"\(.+\)|\[?(px|pixels?|mm|years?|-)]?", re.IGNORECASE)
 DATA = re.compile(r"\d{3}|^\d|\.\w{3}$|[\\^]")
@@ -50,7 +51,9 @@ class Table:
     remarks: list[Remark] = field(default_factory=list)
 
     def column(self, place: int) -> list[str]:
-        return each([row[place] for row in self.rows], _tidy)
+        cells = [row[place] for row in self.rows]
+        # Most columns need no tidying at all, and one search shows that.
+        return each(cells, _tidy) if UNTIDY.search("".join(cells)) else cells
 
     def find(self, heading: str, setting: str) -> int:
         """The column that a setting names."""
@@ -163,7 +166,7 @@ def _body(grid: Grid, above: int, headings: list[str], image: int, faults: Fault
 
 
 def _could_be_an_id(key: str) -> bool:
-    return key.isascii() and " " not in key and "#" not in key and ("." in key or key[-1:].isdigit())
+    return key.isascii() and " " not in key and "#" not in key and ("." in key or key[-1:].isdigit() or len(key) > 30)
 
 
 def _is_aside(row: list[str], key: str) -> bool:

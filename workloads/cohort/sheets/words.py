@@ -167,7 +167,7 @@ class Vocabulary:
         if fold(cell) in self.meanings:
             return [cell]
         if (items := _literal_items(cell)) is not None:
-            return [word for item in items for word in self.words_in(item)]
+            return [word for item in items for word in self.words_in(item.strip())]
         words = []
         for item in re.split(r"[|;\r\n]", cell.strip("[]{}")):
             pieces = [item] if fold(item.strip(PADDING)) in self.meanings else re.split(r"[,、]|' '", item)
