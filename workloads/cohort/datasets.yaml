@@ -22,7 +22,7 @@ nih:
     pleural_effusion: [Effusion]
     pneumothorax: [Pneumothorax]
   labels: [Atelectasis, Cardiomegaly, Consolidation, Edema, Effusion, Emphysema, Fibrosis, Hernia, Infiltration, Mass,
-           Nodule, Pleural_Thickening, Pneumonia, Pneumothorax]
+           Nodule, Pleural_Thickening, Pneumonia, Pneumothorax, No Finding]
   spellings: {Infiltration: [Infiltration, Infiltrate]}
 
 chexpert:
@@ -95,7 +95,8 @@ vinbigdata:
     pleural_effusion: [Pleural effusion]
     pneumothorax: [Pneumothorax]
   labels: [Aortic enlargement, Atelectasis, Calcification, Cardiomegaly, Consolidation, ILD, Infiltration, Lung Opacity,
-           Nodule/Mass, Other lesion, Pleural effusion, Pleural thickening, Pneumothorax, Pulmonary fibrosis]
+           Nodule/Mass, Other lesion, Pleural effusion, Pleural thickening, Pneumothorax, Pulmonary fibrosis,
+           No finding]
 
 siim-pneumothorax:
   centre:

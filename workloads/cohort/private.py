@@ -79,9 +79,12 @@ def cells_kept(storage: Location, study: str) -> Iterator[None]:
     except SheetError as error:
         if not error.cells:
             raise
-        if not (storage / FOLDER).exists():
-            _restrict(storage / FOLDER)
-        write_problems(folder := _tables(storage / FOLDER, study), error.cells)
+        try:
+            if not (storage / FOLDER).exists():
+                _restrict(storage / FOLDER)
+            write_problems(folder := _tables(storage / FOLDER, study), error.cells)
+        except OSError:  # the sheet's fault is still the one to show
+            raise error from None
         raise InputError(f"{error}\nThe text of these cells is in {folder / PROBLEMS}.") from None
 
 

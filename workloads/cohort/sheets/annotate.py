@@ -56,8 +56,8 @@ class Sheets:
             )
         annotations, errors = self._annotations(found, faults), list[SheetError]()
         _attempt(errors, faults.raise_any)
-        _attempt(errors, follow_lists, self.split_lists, index, annotations)
         missing = [cell for cell in rows if cell not in found]
+        _attempt(errors, follow_lists, self.split_lists, index, annotations, missing)
         wanted = (cell for cell in missing if self.labels.annotations[cell].view != LATERAL)
         problems = faults.problems([*self.labels.remarks, *((NO_IMAGE, rows[cell], cell) for cell in wanted)])
         if self.lesions:

@@ -150,7 +150,9 @@ class _Reader:
         for place, cells in columns.items():
             name, truth = table.name_at(place), dict[str, bool | None]()
             # A cell of run lengths is a drawn lesion, and beside those -1 means none.
-            has_runs = fold(table.headings[place]) == "encodedpixels" or any(map(RUNS.fullmatch, set(cells)))
+            has_runs = fold(table.headings[place]) == "encodedpixels" or any(
+                cell.count(" ") > 2 and RUNS.fullmatch(cell) for cell in set(cells)
+            )
             for cell, rows in grouped(cells, table.numbers).items():
                 truth[cell] = meanings.get(values[cell])
                 if has_runs and (values[cell] == "-1" or RUNS.fullmatch(cell)):

@@ -119,9 +119,8 @@ def _is_path(mask: str) -> bool:
 
 def _words(table: Table, sheet: LesionSheet, vocabulary: Vocabulary) -> list[str]:
     """Each row's finding. A sheet of one finding may name it in a heading, or leave it to the study file."""
-    if "finding" in table.places and not sheet.finding:
-        return table.cells("finding")
-    table.places.pop("finding", None)
+    if "finding" in table.places:
+        return [cell or sheet.finding or "" for cell in table.cells("finding")]
     named = [heading for heading in table.headings if vocabulary.meanings.get(fold(heading))]
     word = sheet.finding or (named[0] if len(named) == 1 else "")
     if not word and not isinstance(sheet.classes, dict):
@@ -206,6 +205,8 @@ def _shapes(cells: dict[str, str], mark: str | None, centred: bool) -> list[Shap
                 size = size if is_the_box else (height, width)
         case _:
             raise BadDrawing("a coordinate is blank. A point needs x and y, and a box needs all four.")
+    if "image_width" in numbers and not any(size):
+        raise BadDrawing("the size of its picture is blank. Fill it in.")
     if cells["x"].endswith("%"):
         return [replace(shape, drawn_on=WHOLE["percent"], stretches=True)]
     return [shape.on(*size)]

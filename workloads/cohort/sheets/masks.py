@@ -76,6 +76,8 @@ def _picture_values(data: bytes) -> tuple[np.ndarray, bool]:
     for start, name in UNREAD.items():
         if data.startswith(start):
             raise BadDrawing(f"the mask is {name}, which is not read. Save it as NIfTI or PNG.")
+    if data.startswith(b"\x89PNG") and int.from_bytes(data[16:20]) * int.from_bytes(data[20:24]) > MOST_PIXELS:
+        raise BadDrawing(TOO_LARGE)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:

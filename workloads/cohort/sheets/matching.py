@@ -16,7 +16,7 @@ EXTENSION = re.compile(r"(?:\.(?:dcm|dicom|dic|ima|img|png|jpe?g|jp2|tiff?|bmp))
 ABSOLUTE = re.compile(r"/|\w+:/")
 WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0)?")
 # Label Studio puts a hash before a file's name, and Roboflow puts one after it.
-HASHED = re.compile(r"[0-9a-f]{8}(?:-|__)(.+)|(.+?)(?:_(?:png|jpe?g|dcm|PNG|JPE?G))?\.rf\.\w{20,32}\.\w+")
+HASHED = re.compile(r"[0-9a-f]{8}(?:-|__)(.+)|(.+?)(?:_(?:png|jpe?g|dcm|PNG|JPE?G))?\.rf\.\w{20,32}(?:\.\w+)?")
 
 
 Images = Sequence[SourceImage]

@@ -62,6 +62,8 @@ class Shape:
         size = float(rows or 0), float(columns or 0)
         if not math.isfinite(sum(self.bounds) + sum(size)):
             raise BadDrawing("a coordinate is not a number. Export it again.")
+        if min(size) <= 0 < max(size):
+            raise BadDrawing("its picture has a width or a height, but not both. Fill in the other.")
         return replace(self, drawn_on=size) if min(size) > 0 else self
 
     def has_proportions_of(self, image: SourceImage) -> bool:

@@ -8,7 +8,7 @@ from workloads.cohort.case import Split
 from workloads.cohort.centre import Centre, SplitLists, TableFile
 from workloads.cohort.sheets.combine import IMAGE_HEADINGS
 from workloads.cohort.sheets.faults import Faults
-from workloads.cohort.sheets.matching import ImageIndex
+from workloads.cohort.sheets.matching import ImageIndex, bare_name
 from workloads.cohort.sheets.records import Annotation
 from workloads.cohort.sheets.table import Table, each, first_column, grouped, read_file
 from workloads.cohort.sheets.words import EMPTY, SPLITS, fold
@@ -36,9 +36,11 @@ def with_split_column(table: Table, ignored: Collection[str]) -> Table:
         cells = Counter(row[place] for row in table.rows)
         if len(cells) > 100:
             continue
-        kinds = Counter(_split(cell) for cell in cells.elements() if cell.strip()) if any(map(_split, cells)) else {}
-        least = 1 if any(word in heading for word in ("set", "split", "fold")) else 2
-        if len(kinds.keys() - {None}) >= least and 2 * kinds.get(None, 0) < sum(kinds.values()):
+        kinds = Counter[Split | None]()
+        for cell, count in cells.items():
+            kinds[_split(cell)] += count * bool(cell.strip())
+        splits, is_named = kinds.keys() - {None}, any(word in heading for word in ("set", "split", "fold"))
+        if (splits and is_named) or (len(splits) > 1 and 2 * kinds[None] < kinds.total()):
             found.append(place)
     if len(found) > 1:
         raise table.faults.error(
@@ -88,17 +90,18 @@ def read_split_lists(name: str, centre: Centre) -> list[SplitList]:
     return lists
 
 
-def follow_lists(lists: Sequence[SplitList], index: ImageIndex, annotations: dict[str, Annotation]) -> None:
-    """Give each listed image its split."""
-    fitted = False
+def follow_lists(
+    lists: Sequence[SplitList], index: ImageIndex, annotations: dict[str, Annotation], missing: Collection[str]
+) -> None:
+    """Give each listed image its split. `missing` has the label sheet's images that are not there."""
     for listed in lists:
-        for cell, images in index.resolve(listed.rows, None, faults := listed.faults.fresh()).items():
-            fitted = True
+        found = index.resolve(listed.rows, None, faults := listed.faults.fresh())
+        for cell, images in found.items():
             for path in (image.path for image in images if image.path in annotations):
                 if annotations[path].split not in (None, listed.split):
                     cause = f"the image is also given as {annotations[path].split}. Keep it in one split."
                     faults.add(cause, listed.rows[cell], cell)
                 annotations[path] = replace(annotations[path], split=listed.split)
         faults.raise_any()
-    if lists and annotations and not fitted:
-        raise lists[0].faults.error("no line fits any file. Name an image on each line, as in the label sheet.")
+        if not found and {*map(bare_name, listed.rows)}.isdisjoint(map(bare_name, missing)):
+            raise faults.error("no line fits any file. Name an image on each line, as in the label sheet.")

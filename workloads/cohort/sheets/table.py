@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
+from statistics import median_low
 from typing import TypeVar
 
 from workloads.cohort.centre import TableFile
@@ -131,7 +132,6 @@ def _find_headings(
             for above, row in enumerate(islice(grid.rows(), HEADING_WITHIN)):
                 headings = [_tidy(cell) for cell in row]
                 folded = set(map(fold, headings)) - {""}
-                # With no image column the widest row stands in, so that the error can list its headings.
                 score = (0 if folded.isdisjoint(anchors) else len(folded & known), len(folded))
                 candidates += [(score, grid, above, headings)] if folded else []
     if not candidates:
@@ -139,7 +139,13 @@ def _find_headings(
     tabs = {grid.tab: None for (count, _), grid, _, _ in candidates if count > 1}
     if len(tabs) > 1:
         raise faults.error(f"worksheets {', '.join(map(repr, tabs))} all fit. Choose one with `worksheet:`.")
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+    (count, _), grid, above, headings = max(candidates, key=lambda candidate: candidate[0])
+    if count:
+        return grid, above, headings
+    # The error will list this row, so it must be the one at the top of the table and not some wider one below.
+    own = [candidate for candidate in candidates if candidate[1] is grid]
+    usual = median_low(width for (_, width), *_ in own)
+    return next(candidate for candidate in own if candidate[0][1] >= max(usual - 1, min(usual, 2)))[1:]
 
 
 def _body(grid: Grid, above: int, headings: list[str], image: int, faults: Faults) -> tuple[list[list[str]], list[int]]:

@@ -99,7 +99,7 @@ def view_named(text: str) -> str | None:
 
 def person(patient: str) -> str:
     """One spelling for p7 and P7, or for 0007 and the 7 that a spreadsheet leaves of it."""
-    return patient.casefold().lstrip("0") or patient[:1]
+    return (patient.casefold() if patient.isascii() else plain(patient)).lstrip("0") or patient[:1]
 
 
 def age_in_years(text: str) -> int | None:

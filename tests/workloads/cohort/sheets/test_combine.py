@@ -112,7 +112,7 @@ def test_lists_give_the_split(desk, name, content):
     lists = {"train": desk.save("a.dcm\ngone.dcm\n", "train.txt"), "test": desk.save(content, name)}
     assert [said.split for said in desk.match(rows, splits=lists).annotations.values()] == ["train", "test", "test"]
     assert "is also given as validation" in desk.error(rows, splits=lists | {"validation": lists["test"]})
-    assert "no line fits any file" in desk.error(rows, splits={"test": desk.save("z\n", "z.txt")})
+    assert "no line fits any file" in desk.error(rows, splits=lists | {"test": desk.save("z\n", "z.txt")})
 
 
 @pytest.mark.parametrize(
@@ -164,6 +164,7 @@ def test_a_view_that_the_user_chose_is_frontal(desk):
         ("D:\\p1\\s52\\", ["p1/s52/c d.dcm"]),
         ("/data/upload/3/12345678-a.png", ["p1/s51/a.dcm"]),
         ("/data/local-files/?d=export%2Fc%20d.png", ["p1/s52/c d.dcm"]),
+        ("/b_png.rf.0123456789abcdef0123456789abcdef", ["p1/s51/b.dcm"]),
         ("b_png.rf.0123456789abcdef0123456789abcdef.jpg", ["p1/s51/b.dcm"]),
     ],
 )

@@ -224,6 +224,14 @@ def test_lesions_of_images_that_are_known_to_be_elsewhere_do_not(tmp_path):
     assert len(boxes(tmp_path, {"b.csv": files["b.csv"].replace("b.png", "z")}, more_images=True)) == 1
 
 
+def test_a_default_finding_does_not_replace_one_that_is_named(tmp_path):
+    files = {"b.csv": "image,finding,x,y\na,,200,600\na,effusion,900,1800"}
+    assert [n.finding for n in match(tmp_path, files, finding="nodule").annotations["x/a.dcm"].lesions] == [
+        "nodule",
+        "effusion",
+    ]
+
+
 def test_a_square_copy_is_stretched_and_a_turned_or_cropped_one_is_refused(tmp_path):
     def files(width, height):
         return {"b.csv": f"image,finding,width,height,xmin,ymin,xmax,ymax\na,nodule,{width},{height},20,30,60,40"}
@@ -295,6 +303,8 @@ MASK_ROW = {"m.csv": "image,finding,mask\na,nodule,Hong Gildong"}
         ({"y/Hong Gildong.txt": "0 .4 .35 .4 .1"}, "classes.txt"),
         ({"y/Hong Gildong.txt": "0 400 350 40 10", "y/obj.names": "nodule"}, "file 1: a YOLO line"),
         ({"y/a.txt": "1 .4 .35 .4 .1", "y/obj.names": "nodule"}, "not in the list of classes"),
+        ({"b.csv": "image,finding,x,y,image_width,image_height\na,nodule,9,9,500,"}, "but not both"),
+        (MASK_ROW | {"Hong Gildong": png(mask())[:16] + b"\0\1\0\0" * 2}, "past the limit"),
         ({"d/a.csv": "", "d/b.csv": ""}, "holds no drawings"),
         (MASK_ROW | {"Hong Gildong": b"NRRD0004"}, "an NRRD file"),
         (MASK_ROW | {"Hong Gildong": nifti(mask(), *np.eye(3))}, "which way it lies"),

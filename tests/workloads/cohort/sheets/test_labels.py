@@ -180,6 +180,7 @@ def test_all_faults_come_in_one_message_of_bounded_length(desk):
         "image,patient,split,nodule,effusion\n{0},{0},{0},{0},\n{0},{0},test,1,0",
         "image,patient,findings\na,p1,{0}",
         "image,patient,split,nodule,effusion\na,p1,{0},{0},0",
+        "Scan,Diagnosis\nab,nodule\ncd,{0},nodule,effusion\nef,normal",
         "IM1,{0},nodule\nIM2,{0},effusion",
         "{0},yes,no\n{0},no,no",
         "image,findings\n{0},normal",

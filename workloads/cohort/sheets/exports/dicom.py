@@ -4,7 +4,7 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,8 @@ HEAD = 512  # bytes, which reach past the SOP class
 STORAGE = "1.2.840.10008.5.1.4.1.1."
 PRESENTATION_STATES = tuple(f"{STORAGE}11.{number}" for number in "123")
 SEGMENTATIONS = (f"{STORAGE}66.4", f"{STORAGE}66.7")
+READ = (*PRESENTATION_STATES, *SEGMENTATIONS)
+DEFLATED, MOST_DEFLATED = b"1.2.840.10008.1.2.1.99", 2**20  # pydicom inflates without a limit
 UNREAD = {f"{STORAGE}481.3": "an RT structure set", f"{STORAGE}88.": "a structured report"}
 MEASURE = re.compile(r"[\s:,=#(]*\d[\d.,]*\s*(mm|cm|px)?[²2]?\s*[x)]?", re.IGNORECASE)
 
@@ -29,30 +31,32 @@ def is_dicom(head: bytes) -> bool:
     return head[128:132] == b"DICM"
 
 
-def holds_drawings(head: bytes) -> bool:
-    return is_dicom(head) and any(kind.encode() in head for kind in (*PRESENTATION_STATES, *SEGMENTATIONS))
+def is_one_of(classes: Iterable[str], head: bytes) -> bool:
+    return is_dicom(head) and any(kind.encode() in head for kind in classes)
 
 
-def read_dicom(vocabulary: Vocabulary, path: str, data: bytes) -> list[Mark]:
+def read_dicom(vocabulary: Vocabulary, otherwise: str | None, path: str, data: bytes) -> list[Mark]:
+    """`otherwise` is the finding of a drawing that has no known word."""
     import pydicom
 
+    def finding(*texts: str | None) -> str:
+        """The first text that is a known word, with or without a measurement."""
+        words = [word for text in texts if text for word in (text.strip(), MEASURE.sub(" ", text).strip()) if word]
+        return next(filter(vocabulary.knows, words), otherwise or next(iter(words), ""))
+
+    if DEFLATED in data[:HEAD] and len(data) > MOST_DEFLATED:
+        raise BadDrawing("it is deflated, and past the limit of 1 MiB for that. Save it uncompressed.")
     with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():  # both quote values
         file = pydicom.dcmread(io.BytesIO(data))
         if file.SOPClassUID in PRESENTATION_STATES:
-            return list(_presentation_state(file, vocabulary))
+            return list(_presentation_state(file, finding))
         if file.SOPClassUID in SEGMENTATIONS:
-            return list(_segmentation(file, vocabulary))
+            return list(_segmentation(file, finding, vocabulary))
     kind = next((name for start, name in UNREAD.items() if file.SOPClassUID.startswith(start)), "an image")
     raise BadDrawing(f"it is {kind} in DICOM, which is not read. Save the drawings as a presentation state or a SEG.")
 
 
-def _finding(vocabulary: Vocabulary, *texts: str | None) -> str:
-    """The first of the texts that is a known word, with or without a measurement. Failing that, the first."""
-    words = [word for text in texts if text for word in (text.strip(), MEASURE.sub(" ", text).strip()) if word]
-    return next(filter(vocabulary.knows, words), words[0] if words else "")
-
-
-def _presentation_state(file: "Dataset", vocabulary: Vocabulary) -> Iterator[Mark]:
+def _presentation_state(file: "Dataset", finding: Callable[..., str]) -> Iterator[Mark]:
     """A graphic's finding is in the text nearest to it, or in the name of its layer or of the whole state."""
     everything = [image for series in file.ReferencedSeriesSequence for image in series.ReferencedImageSequence]
     layers = {
@@ -68,7 +72,7 @@ def _presentation_state(file: "Dataset", vocabulary: Vocabulary) -> Iterator[Mar
                 nearest: Any = min(_texts(item) or loose, key=partial(_distance, points, file, image), default={})
                 said, layer = nearest.get("UnformattedTextValue"), (item.GraphicLayer, layers.get(item.GraphicLayer))
                 texts = (said, *layer) if _texts(item) else (*layer, said)
-                word = _finding(vocabulary, *texts, file.get("ContentLabel"), file.get("ContentDescription"))
+                word = finding(*texts, file.get("ContentLabel"), file.get("ContentDescription"))
                 yield Mark(image, word, partial(_shapes, graphic.GraphicType, points), reader)
         yield Mark(image, reader=reader)
 
@@ -116,7 +120,7 @@ def _shapes(kind: str, points: np.ndarray) -> list[Shape]:
     return from_line(points)
 
 
-def _segmentation(file: "Dataset", vocabulary: Vocabulary) -> Iterator[Mark]:
+def _segmentation(file: "Dataset", finding: Callable[..., str], vocabulary: Vocabulary) -> Iterator[Mark]:
     from pydicom.pixels import iter_pixels
 
     frames, shared = file.PerFrameFunctionalGroupsSequence, (file.get("SharedFunctionalGroupsSequence") or [{}])[0]
@@ -126,7 +130,7 @@ def _segmentation(file: "Dataset", vocabulary: Vocabulary) -> Iterator[Mark]:
     for segment in file.SegmentSequence:
         coded = [code.CodeMeaning for code in segment.get("SegmentedPropertyTypeCodeSequence", ())]
         texts = segment.get("SegmentLabel"), *coded, segment.get("SegmentDescription")
-        words[segment.SegmentNumber] = _finding(vocabulary, *texts)
+        words[segment.SegmentNumber] = finding(*texts)
     reader = str(file.get("ContentCreatorName") or "")
     for frame, pixels in zip(frames, iter_pixels(file), strict=True):
         image = _source(frame.get("DerivationImageSequence") or shared.get("DerivationImageSequence"), file)

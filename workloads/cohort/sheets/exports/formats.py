@@ -11,7 +11,7 @@ from workloads.cohort.centre import SheetFile
 from workloads.cohort.radiograph import Quarantined
 from workloads.cohort.sheets.exports import coco, dicom, json_tools, xml_tools, yolo
 from workloads.cohort.sheets.faults import PART, Faults
-from workloads.cohort.sheets.grid import MOST_BYTES, TOO_LARGE, decode, read_bytes, unpacked
+from workloads.cohort.sheets.grid import MOST_BYTES, decode, read_bytes, unpacked
 from workloads.cohort.sheets.masks import shapes_by_class
 from workloads.cohort.sheets.shapes import BadDrawing, Mark, malformed
 from workloads.cohort.sheets.words import Vocabulary
@@ -33,6 +33,7 @@ UNREAD = {
     "LIDC XML": r"<LidcReadMessage",
     "a spreadsheet saved as XML": r"<Workbook",
 }
+MOST_PACKED = 4 * 2**30
 TEXT = re.compile(r"\.(xml|json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
 MASK = re.compile(r"(?:[_-](?:mask|seg))?\.(png|tiff?|bmp|jpe?g|nii|nii\.gz|nrrd|mha|npy)$", re.IGNORECASE)
 TABLE = re.compile(r"\.(csv|tsv|txt|xls[xmb]?|ods|parquet)(\.gz)?$", re.IGNORECASE)
@@ -57,7 +58,7 @@ def read_export(sheet: SheetFile, vocabulary: Vocabulary, faults: Faults) -> lis
         if not found:
             raise own.error(f"it lists no images in a format that is read: {READ}.")
         marks += [replace(mark, row=number * PART + mark.row) for mark in found]
-    return [replace(mark, word=sheet.finding) if sheet.finding and mark.shapes else mark for mark in marks]
+    return [replace(mark, word=mark.word or sheet.finding or "") if mark.shapes else mark for mark in marks]
 
 
 def _read_part(sheet: SheetFile, vocabulary: Vocabulary, faults: Faults) -> list[Mark] | None:
@@ -68,7 +69,7 @@ def _read_part(sheet: SheetFile, vocabulary: Vocabulary, faults: Faults) -> list
         if not is_dicom and not TEXT.search(place.name):
             return None
         faults.unit = "annotation"
-        read = partial(dicom.read_dicom, vocabulary) if is_dicom else partial(_read_text, sheet, faults)
+        read = partial(dicom.read_dicom, vocabulary, sheet.finding) if is_dicom else partial(_read_text, sheet, faults)
         with malformed(faults, None, place.name):
             marks += read(place.name, read_bytes(sheet, faults))
         return [replace(mark, row=row) for row, mark in enumerate(marks, 1)]
@@ -79,8 +80,9 @@ def _read_part(sheet: SheetFile, vocabulary: Vocabulary, faults: Faults) -> list
         return None
     faults.unit = "file"
     paths, reader = _choose(list(sizes), sheet, vocabulary, faults)
-    if max(map(sizes.__getitem__, paths), default=0) > MOST_BYTES:
-        raise faults.error(TOO_LARGE)
+    chosen = [sizes[path] for path in paths]
+    if max(chosen) > MOST_BYTES or (is_file and sum(chosen) > MOST_PACKED):
+        raise faults.error(f"it is past the limit of {MOST_BYTES >> 20} MiB a file, or {MOST_PACKED >> 30} GiB a ZIP.")
     for row, path in enumerate(paths, 1):
         data = read_file(place, path)
         with malformed(faults, row, path):
@@ -102,19 +104,23 @@ def _choose(paths: list[str], sheet: SheetFile, vocabulary: Vocabulary, faults: 
         return [path for path in paths if path.lower().removesuffix(".gz").endswith(endings)]
 
     others = (path for path in paths if not (TEXT.search(path) or MASK.search(path) or TABLE.search(path)))
-    if found := [path for path in others if dicom.holds_drawings(read_file(sheet.file, path, dicom.HEAD))]:
-        return found, partial(dicom.read_dicom, vocabulary)
+    heads = {path: read_file(sheet.file, path, dicom.HEAD) for path in others}
+    read_dicom = partial(dicom.read_dicom, vocabulary, sheet.finding)
+    if found := [path for path, head in heads.items() if dicom.is_one_of(dicom.READ, head)]:
+        return found, read_dicom
     lists = [path for path in paths if yolo.CLASS_LIST.search(path)]
     if found := ending(".xml") or ([] if lists and yolo.label_files(paths) else ending(".json", ".jsonl", ".ndjson")):
         return found, partial(_read_text, sheet, faults)
     if found := yolo.label_files(paths):
-        texts = {path: decode(read_file(sheet.file, path), sheet, faults) for path in lists}
+        texts = {path: decode(read_file(sheet.file, path, 2**20), sheet, faults) for path in lists}
         names = yolo.class_names(texts, sheet, faults)
         return found, lambda path, data: yolo.read_yolo(path, decode(data, sheet, faults), names)
     if found := [path for path in paths if MASK.search(path)]:
         if not sheet.finding and not isinstance(sheet.classes, dict):
             raise faults.error("it holds only pictures. If they are masks, put `finding` or `classes` beside `file`.")
         return found, partial(_read_mask, sheet)
+    if found := [path for path, head in heads.items() if dicom.is_one_of(dicom.UNREAD, head)]:
+        return found, read_dicom  # which names the format
     raise faults.error(f"it holds no drawings in a format that is read: {READ}. If it holds a table, name that file.")
 
 
@@ -139,7 +145,9 @@ def _read_text(sheet: SheetFile, faults: Faults, path: str, data: bytes) -> Iter
             raise BadDrawing(f"it is {name} (line {error.lineno}). Export it again, as {READ}.") from None
         marks = coco.read_coco(content) if coco.is_coco(content) else json_tools.read_json(path, content)
     if marks is None:
-        raise BadDrawing(f"it is {_unread_format(text) or 'in a format'}, which is not read. Export it as {READ}.")
+        raise BadDrawing(
+            f"it is {_unread_format(text) or 'in an unknown format'}, which is not read. Export it as {READ}."
+        )
     return marks
 
 

@@ -67,8 +67,10 @@ def _labelme_shapes(drawn: Json, file: Json) -> list[Shape]:
         case "mask":  # a PNG of its bounding box
             found = shapes_by_class(base64.b64decode(drawn["mask"]), "one", is_cropped=True)[""]
             shapes = [Shape(s.left + left, s.top + top, s.right + left, s.bottom + top, s.outline) for s in found]
-        case _:
+        case "polygon" | "rotation" | "oriented_rectangle":
             shapes = [from_polygons([points])]
+        case _:
+            raise BadDrawing("its shape_type is not read. Draw a rectangle, a circle, a polygon, a point or a mask.")
     return [shape.on(file.get("imageHeight"), file.get("imageWidth")) for shape in shapes]
 
 
@@ -88,9 +90,9 @@ def _label_studio(tasks: list[Json]) -> Iterator[Mark]:
                 words = [word for key in value if key.endswith("labels") for word in value[key]]
                 # A choice that is about one region, such as its side, is no finding of the image.
                 words += [] if is_drawn else value.get("choices", [])
-                yield from (Mark(image, word, shapes, reader) for word in words)
-                if is_drawn and sum(other.get("id") == result.get("id") for other in reading["result"]) == 1:
-                    yield from [] if words else [Mark(image, "", shapes, reader)]
+                # A region's label may come as a second result with the same id.
+                is_alone = sum(other.get("id") == result.get("id") for other in reading["result"]) == 1
+                yield from (Mark(image, word, shapes, reader) for word in words or [""] * (is_drawn and is_alone))
             yield Mark(image, reader=reader)
 
 
@@ -99,25 +101,28 @@ def _label_studio_shapes(result: Json) -> list[Shape]:
     value = result["value"]
     if "rle" in value:
         return regions(_brush(value["rle"], result["original_height"], result["original_width"]))
-    degrees = value.get("rotation") or 0
+    degrees = float(value.get("rotation") or 0)
     # A turn needs the picture's true proportions. Without one, any will do.
-    size = np.array([result["original_width"], result["original_height"]] if degrees else [100, 100])
+    size = _numbers(result, "original_width original_height") if degrees else [100, 100]
+
+    def pair(names: str) -> list[float]:
+        return [number * side / 100 for number, side in zip(_numbers(value, names), size, strict=True)]
+
     if "points" in value:
-        shape = from_polygons([value["points"]])
+        shape = from_polygons([np.array(value["points"], float)])
+    elif "radiusX" in value:
+        shape = from_ellipse(*pair("x y"), *pair("radiusX radiusY"), degrees=degrees)
+    elif "height" in value:
+        (x, y), (across, down) = pair("x y"), pair("width height")
+        corners = np.array([(x, y), (x + across, y), (x + across, y + down), (x, y + down)])
+        shape = from_polygons([turned(corners, degrees, (x, y))]) if degrees else from_box(x, y, x + across, y + down)
     else:
-        x, y = (np.array([value["x"], value["y"]]) * size / 100).tolist()
-        if "radiusX" in value:
-            across, down = (np.array([value["radiusX"], value["radiusY"]]) * size / 100).tolist()
-            shape = from_ellipse(x, y, across, down, degrees=degrees)
-        elif "height" in value:
-            across, down = (np.array([value["width"], value["height"]]) * size / 100).tolist()
-            corners = np.array([(x, y), (x + across, y), (x + across, y + down), (x, y + down)])
-            shape = (
-                from_polygons([turned(corners, degrees, (x, y))]) if degrees else from_box(x, y, *corners[2].tolist())
-            )
-        else:
-            shape = Shape(x, y, x, y)
+        [shape] = from_points(pair("x y"))
     return [replace(shape.on(size[1], size[0]), stretches=True)]
+
+
+def _numbers(fields: Json, names: str) -> list[float]:
+    return [float(fields[name]) for name in names.split()]
 
 
 def _brush(packed: list[int], rows: int, columns: int) -> np.ndarray:
@@ -162,7 +167,8 @@ def _mdai_shapes(drawn: Json, mode: str | None) -> list[Shape]:
     elif "width" not in data:
         shapes = from_points([data["x"], data["y"]])
     elif mode in ("bbox", None):
-        shapes = [from_box(data["x"], data["y"], data["x"] + data["width"], data["y"] + data["height"])]
+        x, y, width, height = _numbers(data, "x y width height")
+        shapes = [from_box(x, y, x + width, y + height)]
     else:
         raise BadDrawing("this kind of MD.ai drawing is not read. Draw a box, a polygon, a location or a mask.")
     return [shape.on(drawn.get("height"), drawn.get("width")) for shape in shapes]

@@ -1,7 +1,6 @@
 """YOLO: a text file for each image, with a class number and shares of the image's size on each line."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -27,12 +26,12 @@ def class_names(lists: Mapping[str, str], sheet: SheetFile, faults: Faults) -> M
     """Each class number's word, from the study file or else from the export's own `lists`."""
     if isinstance(sheet.classes, dict):
         return sheet.classes
-    if finding := sheet.finding:
-        return defaultdict(lambda: finding)
     try:
         found = [names for path, text in lists.items() if (names := _listed(path, text))]
     except (yaml.YAMLError, TypeError, AttributeError, RecursionError):
-        found = []
+        raise faults.error("its YAML file is not valid, or has no list of `names`. Export it again.") from None
+    if not found and sheet.finding:
+        return {"0": sheet.finding}
     if not found or any(names != found[0] for names in found):
         raise faults.error(
             "as YOLO it needs one list of boxes' or polygons' classes: classes.txt, obj.names or data.yaml. "
