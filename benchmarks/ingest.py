@@ -121,12 +121,15 @@ def make(root: Path) -> None:
 
 
 def make_small(folder: Path, count: int) -> None:
+    import cv2
+
     rng = np.random.default_rng(0)
     header = dicom(np.zeros((40, 40), np.uint16), "uncompressed")[: -2 * 40 * 40]
+    chest = cv2.resize(next(iter(chests())), (40, 40), interpolation=cv2.INTER_AREA) // 2
     names = [f"{n // 1000:03}/{n:06}.dcm" for n in range(count)]
     for file in (folder / "images" / name for name in names):
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(header + rng.integers(0, 4096, (40, 40), np.uint16).tobytes())
+        file.write_bytes(header + (chest + rng.integers(0, 200, chest.shape, np.uint16)).tobytes())
     write_study(folder, names, 32)
 
 

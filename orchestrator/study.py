@@ -36,6 +36,7 @@ class Study(Settings):
     centres: dict[Name, Centre] = Field(min_length=1, max_length=500, description="The hospitals, by name.")
     storage: Place = Field(description="A folder or URI that every node can reach. By default `runs` beside the file.")
     tracking: TrackingSettings = TrackingSettings()
+    pictures: bool = Field(True, description="Show radiographs on contact sheets, in reports and in MLflow.")
     recipe: Literal["default", "paper"] = Field("default", description="The defaults for `model`, `train` and `loss`.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the network and the sample order, but not the split.")
     split: SplitSettings = SplitSettings()

@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -12,13 +13,25 @@ from pydicom import Dataset, FileMetaDataset, uid
 from orchestrator.ingest.run import ingest
 from orchestrator.study import load_study
 from workloads.cohort.decode import decode_group, divide
+from workloads.phantom.cohort import plan_exams
+from workloads.phantom.exposure import expose
 
 FINDINGS = ("nodule", "effusion")
 MARKERS = ("QQSECRET", "19330405", "1.2.826.0.1.3680043.99", "김비밀")
 
 
+@cache
+def chest(rows=48, columns=40):
+    """From 0 to 1."""
+    return cv2.resize(expose(plan_exams(20, 0)[0], 0, 128)[0], (columns, rows), interpolation=cv2.INTER_AREA)
+
+
 def picture(number):
-    return np.random.default_rng(number).integers(0, 4096, (48, 40), np.uint16)
+    """A small chest, which passes the picture check, with noise of its own."""
+    noise = np.random.default_rng(number).integers(0, 4096, (48, 40), np.uint16)
+    pixels = (3500 * chest()).astype(np.uint16) + noise // 8
+    pixels[0, 0] = noise[0, 0]  # its accession number
+    return pixels
 
 
 def write_dicom(file, pixels, patient, **tags):

@@ -36,7 +36,9 @@ def show_cohort(done: "Ingested") -> None:
     _line("files", f"{done.kept:,} kept, {done.skipped:,} skipped, {done.quarantined:,} quarantined")
     _line("decoded now", f"{done.decoded:,}")
     _line("cohort", str(done.cohort.location))
-    _line("look at", str(done.cohort.location / "contact"))
+    for folder in done.cohort.location / "contact", done.tables / "doubtful":
+        if folder.files():
+            _line("look at", str(folder))
     _line("by file", f"{done.tables} (private)")
 
 

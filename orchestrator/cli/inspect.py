@@ -1,11 +1,12 @@
 """`cxr inspect`."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.cli.options import AsJson, emit, stdout_to_stderr
+from orchestrator.cli.read_options import Accept, Negative, Polarity, Turned
 
 if TYPE_CHECKING:
     from orchestrator.ingest.inspection import Inspection
@@ -22,24 +23,25 @@ def inspect(
     places: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files, folders or s3:// addresses.")],
     png: Annotated[
         str | None,
-        typer.Option(metavar="DIR", help="Write each picture here: 16-bit, bone bright, full size."),
+        typer.Option(metavar="DIR", help="Write each picture here: 16-bit, upright, bone bright, full size."),
     ] = None,
-    polarity: Annotated[
-        Literal["photometric", "presentation"] | None,
-        typer.Option(help="Which tag to believe where they disagree on whether bone is bright."),
-    ] = None,
+    polarity: Polarity = None,
+    negative: Negative = False,
+    turned: Turned = 0,
+    accept: Accept = None,
     as_json: AsJson = False,
 ) -> None:
     """Say what ingest makes of each file, and why."""
     from orchestrator.console import progress
     from orchestrator.ingest.inspection import inspect_sources
+    from workloads.cohort.radiograph import ReadOptions
     from workloads.cohort.sources import find_sources
     from workloads.storage import Location
 
-    results = []
+    options, results = ReadOptions(polarity, negative, turned), []
     with stdout_to_stderr(), progress() as advance:
         sources = find_sources(places)
-        for result in inspect_sources(sources, polarity, Location.of(png) if png else None):
+        for result in inspect_sources(sources, options, accept or (), Location.of(png) if png else None):
             results.append(result)
             if len(sources) > 1:
                 advance("inspect", len(results), len(sources), "")

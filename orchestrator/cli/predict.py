@@ -2,11 +2,12 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from orchestrator.cli.options import AsJson, emit, stdout_to_stderr
+from orchestrator.cli.read_options import Accept, Negative, Polarity, Turned
 from workloads.errors import InputError
 from workloads.prediction.extras import require_extra
 from workloads.storage import Location
@@ -38,10 +39,10 @@ def predict(
     dicom: Annotated[
         bool, typer.Option("--dicom", help="Write an overlay and a structured report for each image's own study.")
     ] = False,
-    polarity: Annotated[
-        Literal["photometric", "presentation"] | None,
-        typer.Option(help="Which tag to believe where they disagree on whether bone is bright."),
-    ] = None,
+    polarity: Polarity = None,
+    negative: Negative = False,
+    turned: Turned = 0,
+    accept: Accept = None,
     ray: Annotated[
         bool | None, typer.Option(help="By default Ray is used for many files, given a cluster or several GPUs.")
     ] = None,
@@ -50,16 +51,18 @@ def predict(
 ) -> None:
     """Score DICOM, PNG or JPEG files with a trained model. The same command resumes it."""
     from orchestrator.predict.run import predict as predict_files
+    from workloads.cohort.radiograph import ReadOptions
     from workloads.prediction.folder import OutFolder
     from workloads.prediction.reading import Wanted
 
+    options = ReadOptions(polarity, negative, turned)
     if dicom:
         require_extra("dicom")
     if (root := Location.of(out)).is_local and Path(root.uri).is_file():
         raise InputError(f"--out {out} is a file. Name a folder.")
     with stdout_to_stderr():
         saved = _find(model, storage)
-        folder = OutFolder.of(root, saved, polarity, Wanted(maps, overlays, dicom))
+        folder = OutFolder.of(root, saved, options, Wanted(maps, overlays, dicom), accept or ())
         summary = _summary(predict_files(saved, places, folder, ray), saved, folder)
     emit(summary, as_json, lambda: _show(summary))
 

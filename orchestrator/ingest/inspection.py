@@ -9,7 +9,8 @@ import imagecodecs
 
 from workloads.cohort import radiograph
 from workloads.cohort.isolation import Child, file_bytes, read_or_die
-from workloads.cohort.radiograph import Header, Polarity, Rejected
+from workloads.cohort.radiograph import Header, ReadOptions, Rejected
+from workloads.cohort.radiograph.content import is_accepted
 from workloads.cohort.sources import Source
 from workloads.storage import Location
 
@@ -27,14 +28,14 @@ class Inspection:
 
 
 def inspect_sources(
-    sources: Sequence[Source], polarity: Polarity | None, pngs: Location | None
+    sources: Sequence[Source], options: ReadOptions, accept: Sequence[str], pngs: Location | None
 ) -> Iterator[Inspection]:
     """Files are decoded in a child process, so that a decoder's crash costs only that file's verdict."""
     seen: set[str] = set()
     with closing(Child()) as child:
         for source in sources:
             try:
-                result, png = child.call(_decode, source, polarity, bool(pngs))
+                result, png = child.call(_decode, source, options, is_accepted(source.path, accept), bool(pngs))
             except Rejected as rejected:
                 result, png = Inspection(source.path, rejected.verdict, rejected.reason), None
             if result.verdict == "kept" and result.header and (uid := result.header.sop_uid):
@@ -44,10 +45,13 @@ def inspect_sources(
             yield replace(result, png=_save(png, source, pngs)) if png and pngs else result
 
 
-def _decode(source: Source, polarity: Polarity | None, draw: bool) -> tuple[Inspection, bytes | None]:
-    image = read_or_die(file_bytes(source.location, source.size), polarity)
+def _decode(source: Source, options: ReadOptions, accepted: bool, draw: bool) -> tuple[Inspection, bytes | None]:
+    """A picture that the check refuses is drawn too, so that a user can judge it."""
+    image = read_or_die(file_bytes(source.location, source.size), replace(options, accept=True))
     result = Inspection(source.path, "kept", None, image.header, image.steps)
-    if image.header.format == "dicom" and image.header.patient_id is None:
+    if image.header.doubt and not accepted:
+        result = replace(result, verdict="skipped", reason=image.header.doubt)
+    elif image.header.format == "dicom" and image.header.patient_id is None:
         result = replace(result, verdict="quarantined", reason=radiograph.NO_PATIENT)
     if not draw:
         return result, None

@@ -19,11 +19,12 @@ from workloads.cohort.inventory import Inventory
 from workloads.cohort.isolation import ReadFailed
 from workloads.cohort.ledger import VERDICTS, Ledger, Record
 from workloads.cohort.private import Private, cells_kept, write_problems, write_table
-from workloads.cohort.radiograph import READER_VERSION
+from workloads.cohort.radiograph import READER_VERSION, ReadOptions
 from workloads.cohort.sheets import Sheets, read_sheets
 from workloads.cohort.store import Cohort
 from workloads.cohort.summary import Summary, faults, summarise
 from workloads.errors import CxrError, InputError
+from workloads.report import doubtful
 from workloads.report.contact_sheet import contact_sheet, contact_sheet_file
 from workloads.storage import Location
 
@@ -114,7 +115,11 @@ def build_cohort(study: Study, sheets: Mapping[str, Sheets], files: DecodedFiles
         summary = summarise(assembly, study.findings, list(study.centres))
         tables = private.tables(study.name)
         _write_tables(tables, assembly)
+        doubted = assembly.doubted if study.pictures else {}
+        doubtful.write_doubtful(tables / doubtful.FOLDER, doubted, study.storage, study.model.image_size)
         if found := list(faults(summary)):
+            if any(doubted.values()):
+                found.append(f"The pictures that the check refused are shown in {tables / doubtful.FOLDER}.")
             raise InputError("\n".join([*found, f"What became of each file is in {tables / 'files.csv'}."]))
         if assembly.memory != earlier:
             private.remember_splits(study.split, assembly.memory)
@@ -123,7 +128,9 @@ def build_cohort(study: Study, sheets: Mapping[str, Sheets], files: DecodedFiles
 
 def take_inventory(study: Study, name: str) -> Inventory:
     centre = study.centres[name]
-    ledger = Ledger(study.storage, name, centre.images, centre.polarity, study.model.image_size)
+    # Doubted pictures are stored too, so that they can be shown, and accepted without being read again.
+    options = ReadOptions(centre.polarity, centre.negative, centre.turned, accept=True)
+    ledger = Ledger(study.storage, name, centre.images, options, study.model.image_size, study.model.mask_text)
     return Inventory.take(ledger, study.centres.values())
 
 
@@ -179,8 +186,11 @@ def _publish(study: Study, assembly: Assembly, summary: Summary) -> Cohort:
         summary=summary,
         reader_version=READER_VERSION,
     )
+    for centre in cohort.centres:
+        if not study.pictures:
+            contact_sheet_file(cohort, centre).delete()
+        elif not (file := contact_sheet_file(cohort, centre)).exists():
+            file.write_bytes(contact_sheet(cohort, centre))
     if not cohort.is_published:
-        for centre in cohort.centres:
-            contact_sheet_file(cohort, centre).write_bytes(contact_sheet(cohort, centre))
         cohort.publish()
     return cohort

@@ -5,7 +5,8 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
@@ -17,7 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from orchestrator.tracking.address import SQLITE, database_file, without_password
 from orchestrator.tracking.moved import follow_move
 from workloads.errors import CxrError, InputError
-from workloads.learning.model import FILES
+from workloads.learning.model import FILES, SEEN
 from workloads.storage import Location
 
 NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # a missing alias is the second
@@ -43,10 +44,18 @@ def fetch_model(tracking_uri: str, reference: str) -> Location:
         if reference.startswith("models:/"):
             version = _version(client, reference)  # once, since an alias may move between two files
             source = client.get_model_version_download_uri(version.name, version.version)
+            run_id = version.run_id
         else:
-            source = f"{_training_run(client, reference.split('/')[1]).info.artifact_uri}/model"
+            run = _training_run(client, reference.split("/")[1]).info
+            source, run_id = f"{run.artifact_uri}/model", run.run_id
         for name in FILES:
             download_artifacts(f"{source}/{name}", dst_path=folder, tracking_uri=tracking_uri)
+        # Only the leak check needs this list, and says so if it is missing. Release 0.1 logged it inside the model.
+        with suppress(MlflowException, OSError):
+            download_artifacts(f"{source}/{SEEN}", dst_path=folder, tracking_uri=tracking_uri)
+        if run_id and not Path(folder, SEEN).exists():
+            with suppress(MlflowException, OSError):
+                client.download_artifacts(run_id, SEEN, folder)
     return Location.of(folder)
 
 

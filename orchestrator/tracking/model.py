@@ -13,7 +13,8 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import workloads
 from orchestrator.tracking.experiment import Entry
-from workloads.learning.model import FILES, SavedModel
+from workloads.cohort import burned_in
+from workloads.learning.model import FILES, SEEN, SavedModel
 from workloads.prediction.table import REASON, columns
 from workloads.storage import Location
 
@@ -28,9 +29,13 @@ TYPES = {float: "double", bool: "boolean", int: "long"}
 
 
 def log_model(entry: Entry, model: Location) -> None:
-    """Log the model folder as `runs:/<id>/model`. A repeat overwrites the same files."""
+    """Log the model folder as `runs:/<id>/model`. A repeat overwrites the same files.
+
+    The list of training images lies beside it, so that it is not copied to wherever the model is served.
+    """
+    saved = SavedModel.open(model)
     # Not `save_model`, which would also upload any uv.lock and pyproject.toml of the working folder.
-    described = Model(ARTIFACT, entry.id, signature=_signature(SavedModel.open(model)))
+    described = Model(ARTIFACT, entry.id, signature=_signature(saved))
     add_to_model(described, LOADER, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
     with TemporaryDirectory() as folder:
         for name in FILES:
@@ -38,9 +43,10 @@ def log_model(entry: Entry, model: Location) -> None:
         # Compiled files hold this machine's paths.
         code, compiled = Path(workloads.__file__).parent, shutil.ignore_patterns("__pycache__")
         shutil.copytree(code, Path(folder, "code", code.name), ignore=compiled)
-        _write_environment(Path(folder))
+        _write_environment(Path(folder), [*REQUIREMENTS, *[burned_in.PACKAGE] * saved.network.mask_text])
         described.save(str(Path(folder, "MLmodel")))
         entry.client.log_artifacts(entry.id, folder, ARTIFACT)
+    entry.log_files(model, [SEEN])
 
 
 def _signature(model: SavedModel) -> ModelSignature:
@@ -48,13 +54,20 @@ def _signature(model: SavedModel) -> ModelSignature:
     return ModelSignature(
         Schema([ColSpec("binary", "image")]),
         Schema([*results, ColSpec("string", REASON)]),
-        ParamSchema([ParamSpec("polarity", "string", "")]),
+        ParamSchema(
+            [
+                ParamSpec("polarity", "string", ""),
+                ParamSpec("negative", "boolean", False),
+                ParamSpec("turned", "long", 0),
+                ParamSpec("accept", "boolean", False),
+            ]
+        ),
     )
 
 
-def _write_environment(folder: Path) -> None:
+def _write_environment(folder: Path, packages: list[str]) -> None:
     # A local version, such as torch's +cpu, is on no package index.
-    pinned = [f"{name}=={version(name).partition('+')[0]}" for name in REQUIREMENTS]
+    pinned = [f"{name}=={version(name).partition('+')[0]}" for name in packages]
     python = platform.python_version()
     virtualenv = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     conda = {"name": "cxr", "channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": pinned}]}

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 from workloads.cohort.case import Case, Split
 from workloads.cohort.centre import Centre
+from workloads.cohort.doubts import Doubted
 from workloads.cohort.identity import Identifiers, name_patients
 from workloads.cohort.ledger import Picture, Record, Verdict
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
+from workloads.cohort.radiograph.content import is_accepted
 from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
 from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
 from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL
@@ -61,6 +63,7 @@ class Assembly:
     joined: dict[str, int] = field(default_factory=dict)  # by centre, patient ids that were another name for one
     reports: list[FileReport] = field(default_factory=list)
     problems: dict[str, list[Problem]] = field(default_factory=dict)  # by centre
+    doubted: dict[str, list[Doubted]] = field(default_factory=dict)  # by centre
     copies: dict[str, list[Copy]] = field(default_factory=dict)  # by image_id; the kept one comes first
     cases: list[Case] = field(default_factory=list)
     memory: dict[str, Split] = field(default_factory=dict)
@@ -85,6 +88,11 @@ def assemble(
         reports = [_first_report(centre, record, matched) for record in records[centre]]
         labelled, assembly.joined[centre] = _labelled(records[centre], reports, matched, sheets[centre], pseudonym)
         copies += labelled
+        assembly.doubted[centre] = [
+            Doubted(report.path, record.picture, matched.annotations[report.path].labels)
+            for record, report in zip(records[centre], reports, strict=True)
+            if record.picture and report.reason == record.picture.header.doubt
+        ]
         assembly.reports.extend(reports)
         assembly.problems[centre] = list(matched.problems)
 
@@ -128,6 +136,8 @@ def _labelled(
             report.leave_out("skipped", NO_ROW)
         elif row.view == LATERAL or (row.view == PERHAPS_LATERAL and picture.header.view is None):
             report.leave_out("skipped", FILTERED if row.filtered else CALLED_LATERAL)
+        elif picture.header.doubt and not is_accepted(report.path, sheets.centre.accept):
+            report.leave_out("skipped", picture.header.doubt)
         else:
             usable.append((report, picture, row))
     identifiers = [
@@ -195,16 +205,18 @@ def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]
     report, header, row = same[0].report, same[0].picture.header, same[0].annotation
     labels, _ = agreed_labels(same)
     present = {finding for finding, label in zip(findings, labels, strict=True) if label}
-    drawn = next((copy.annotation.lesions for copy in same if copy.annotation.lesions), ())
+    drawn = next((copy for copy in same if copy.annotation.lesions), same[0])
+    lesions = map(drawn.picture.header.orientation.upright_lesion, drawn.annotation.lesions)
+    rows, columns = header.orientation.upright_shape(header.rows, header.columns)
     return Case(
         image_id=report.image_id,
         patient=report.patient,
         centre=report.centre,
         split=placement.splits[report.patient],
         labels=labels,
-        lesions=tuple(lesion for lesion in drawn if lesion.finding in present),
-        rows=header.rows,
-        columns=header.columns,
+        lesions=tuple(lesion for lesion in lesions if lesion.finding in present),
+        rows=rows,
+        columns=columns,
         vendor=header.vendor,
         view=header.view if row.view in (None, PERHAPS_LATERAL) else row.view,
         sex=row.sex or header.sex,

@@ -32,7 +32,7 @@ class Lesion:
     def middle(self) -> tuple[float, float]:
         """A point (x, y) inside the lesion, as near to the middle of its bounds as its outline allows."""
         across = down = 0.5
-        if self.outline is not None and (cells := np.argwhere(self._bits())).size:
+        if self.outline is not None and (cells := np.argwhere(self.outline_bits())).size:
             points = (cells + 0.5) / self.OUTLINE
             down, across = points[np.square(points - 0.5).sum(1).argmin()].tolist()
         return self.left + across * (self.right - self.left), self.top + down * (self.bottom - self.top)
@@ -45,13 +45,13 @@ class Lesion:
         inside = np.ones((height, width), bool)
         if self.outline is not None:
             rows, columns = (((np.arange(n) + 0.5) * self.OUTLINE / n).astype(int) for n in (height, width))
-            if (shape := self._bits()[np.ix_(rows, columns)]).any():
+            if (shape := self.outline_bits()[np.ix_(rows, columns)]).any():
                 inside = shape.astype(bool)
         mask = np.zeros((size, size), bool)
         mask[top : top + height, left : left + width] = inside
         return mask
 
-    def _bits(self) -> np.ndarray:
+    def outline_bits(self) -> np.ndarray:
         return np.unpackbits(np.frombuffer(self.outline or b"", np.uint8)).reshape(self.OUTLINE, self.OUTLINE)
 
 
@@ -63,13 +63,13 @@ class Case:
     split: Split
     labels: tuple[bool | None, ...]  # in the order of the cohort's findings; None is unknown
     lesions: tuple[Lesion, ...] = ()
-    rows: int = 0  # of the original image
+    rows: int = 0  # of the original image, upright
     columns: int = 0
     vendor: str | None = None
     view: str | None = None  # PA or AP
     sex: str | None = None  # F, M or O
     age: int | None = None  # years; 90 stands for 90 and over
-    burned_in: bool = False  # marked as having text in its pixels, so never shown
+    burned_in: bool = False  # its tags say that it has text in its pixels, so never shown
 
 
 def label_matrix(cases: Sequence[Case]) -> np.ndarray:

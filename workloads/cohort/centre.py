@@ -160,6 +160,11 @@ class Centre(Settings):
         None,
         description="The tag to believe where PhotometricInterpretation and PresentationLUTShape differ.",
     )
+    negative: bool = Field(False, description="Every file shows bone dark, and is inverted.")
+    turned: Literal[0, 90, 180, 270] = Field(
+        0, description="Every file is turned clockwise by so many degrees, and is turned back."
+    )
+    accept: Words = Field((), description="Files, or patterns with *, that are kept whatever the picture check says.")
     synthetic: bool = Field(False, description="The images are phantoms, and every report says so.")
 
     @model_validator(mode="wrap")

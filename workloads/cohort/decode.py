@@ -14,6 +14,7 @@ import xxhash
 
 from workloads.cohort import radiograph, shard
 from workloads.cohort.archives import read_file
+from workloads.cohort.burned_in import network_input
 from workloads.cohort.isolation import Child, Died, ReadFailed, file_bytes, read_or_die
 from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
 from workloads.cohort.radiograph.verdicts import INTERRUPTED, Aliases
@@ -128,8 +129,8 @@ def _read(ledger: Ledger, file: Entry) -> Coded:
 
 
 def _code(ledger: Ledger, data: bytes) -> Coded:
-    read = read_or_die(data, ledger.polarity)
-    cell = shard.encode(radiograph.resize(read.pixels, ledger.image_size))
+    read = read_or_die(data, ledger.options)
+    cell = shard.encode(network_input(read.pixels, ledger.image_size, ledger.mask_text))
     return Coded(identify(read.pixels), read.header, cell)
 
 

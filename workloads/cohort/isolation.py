@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from workloads.cohort import radiograph
-from workloads.cohort.radiograph import Polarity, Quarantined, Radiograph
+from workloads.cohort.radiograph import Quarantined, Radiograph, ReadOptions
 from workloads.cohort.radiograph.verdicts import CRASHED, INTERRUPTED, quarantine_failures
 from workloads.errors import CxrError
 from workloads.storage import Location
@@ -128,14 +128,14 @@ def file_bytes(file: Location, size: int, read: Callable[[], bytes] | None = Non
     raise ReadFailed(f"reading a file failed {len(BACKOFF_SECONDS) + 1} times: {cause}")
 
 
-def read_or_die(data: bytes, polarity: Polarity | None) -> Radiograph:
+def read_or_die(data: bytes, options: ReadOptions) -> Radiograph:
     """`read_radiograph` for a process that can be spared: it ends if the decoder hangs."""
     with Path(os.devnull).open("w") as nowhere:
         # The only watchdog that can end a decoder which holds the interpreter's lock.
         faulthandler.dump_traceback_later(MAX_SECONDS_A_FILE, exit=True, file=nowhere)
         try:
             with quarantine_failures(INTERRUPTED):  # OpenCV has an error of its own for lack of memory
-                return radiograph.read_radiograph(data, polarity)
+                return radiograph.read_radiograph(data, options)
         finally:
             faulthandler.cancel_dump_traceback_later()
 

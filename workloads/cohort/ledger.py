@@ -7,11 +7,11 @@ import json
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import astuple, dataclass, fields
 from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
-from workloads.cohort.radiograph import READER_VERSION, Header, Polarity
+from workloads.cohort.radiograph import READER_VERSION, Header, ReadOptions
 from workloads.cohort.radiograph.verdicts import Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
@@ -46,12 +46,14 @@ class Ledger:
     storage: Location
     centre: str
     images: Location
-    polarity: Polarity | None
+    options: ReadOptions
     image_size: int
+    mask_text: bool = False
 
     @property
     def parts(self) -> Location:
-        reading = fingerprint(self.centre, self.images.uri, self.polarity, self.image_size, READER_VERSION)
+        how = astuple(self.options), self.image_size, self.mask_text, READER_VERSION
+        reading = fingerprint(self.centre, self.images.uri, *how)
         return self.storage / private.FOLDER / "ledger" / reading
 
     @property

@@ -16,6 +16,7 @@ from workloads.cohort.assemble import (
 )
 from workloads.cohort.case import SPLITS, Case
 from workloads.cohort.datasets import presets
+from workloads.cohort.doubts import count_doubted, doubt_notes, too_many_doubted
 from workloads.cohort.ledger import VERDICTS
 from workloads.cohort.sheets import Problem
 from workloads.cohort.sheets.consensus import agreement
@@ -51,7 +52,9 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
             "problems": merge_problems(assembly.problems[centre]),
             "split_given": _split_given(cases[centre], copies[centre]),
             "agreement": (agreed := _agreement(copies[centre], findings)),
+            "picture_check": (checked := count_doubted(assembly.doubted[centre], cases[centre], findings)),
             "notes": [
+                *doubt_notes(checked),
                 *_notes(cases[centre], copies[centre]),
                 *_setting_notes(assembly, centre, copies[centre], agreed),
             ],
@@ -67,12 +70,15 @@ def faults(summary: Summary) -> Iterator[str]:
     for name, centre in summary["centres"].items():
         bad = centre["quarantined"]
         # Sound images that were left out show that the export is healthy just as kept ones do.
-        sound = centre["kept"] + _left_out(centre, NO_ROW, FILTERED, DUPLICATE, SHARED_PICTURE)
+        sound = centre["kept"] + centre["picture_check"]["refused"]
+        sound += _left_out(centre, NO_ROW, FILTERED, DUPLICATE, SHARED_PICTURE)
         if overlap := _left_out(centre, OVERLAP):
             yield (
                 f"{name}: the given split puts the same patient in two splits, for {overlap} images. "
                 "Give each patient one split, or give the centre `splits: drawn`."
             )
+        elif doubted := too_many_doubted(centre["picture_check"]):
+            yield f"{name}: {doubted}"
         elif not centre["kept"]:
             yield f"{name}: no image is usable. {_commonest(centre, VERDICTS)}"
         elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + sound)):

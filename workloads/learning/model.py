@@ -16,7 +16,7 @@ DESCRIPTION = "model.json"  # written last, so it marks the folder as whole
 WEIGHTS = "weights.safetensors"
 SEEN = "seen.txt"
 CARD = "README.md"
-FILES = (WEIGHTS, SEEN, CARD, DESCRIPTION)
+FILES = (WEIGHTS, CARD, DESCRIPTION)  # all that prediction needs
 
 PREPROCESSING = {
     "polarity": "bone bright",
@@ -48,6 +48,11 @@ class SavedModel:
 
     def seen(self) -> set[str]:
         """The ids and pseudonyms of the images and patients that had a say in it, on which it must not be judged."""
+        if not (self.folder / SEEN).exists():
+            raise InputError(
+                f"{self.folder} has no {SEEN}, so its training patients cannot be kept out of the test. "
+                "Copy that file into it from the model's run, in the storage or in MLflow."
+            )
         return set((self.folder / SEEN).read_bytes().decode().split())
 
     def save(self, weights: Location, seen: Iterable[str], card: str) -> None:

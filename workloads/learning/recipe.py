@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer
 
 from workloads.settings import Settings, locate
 
@@ -30,6 +30,12 @@ class ModelSettings(Settings):
     pooling: Literal["average", "log-sum-exp"] = Field(description="How a finding's map becomes its score.")
     fine_map: bool = Field(description="Add the backbone's second-last stage, for a map twice as fine.")
     local_contrast: bool = Field(False, description="Damp the image's broad shading before the backbone sees it.")
+    mask_text: bool = Field(False, description="Cover burned-in text in every image that the network sees.")
+
+    @model_serializer(mode="wrap")
+    def _without_unused_masking(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored checkpoints and DICOM results are found by a hash of these settings, which was made without it."""
+        return {key: value for key, value in dump(self).items() if key != "mask_text" or value}
 
 
 class Schedule(Settings):

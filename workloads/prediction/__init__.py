@@ -6,6 +6,7 @@ model = load_model("model")
 print(model.predict("chest.dcm").probabilities)
 """
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ from workloads.storage import Location
 
 if TYPE_CHECKING:
     from workloads.prediction.predictor import Predictor
+
+# ONNX Runtime, which `export` imports, reports to its maker unless this is set first.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def load_model(folder: str | Path, device: str | None = None) -> "Predictor":

@@ -62,7 +62,7 @@ def dicom_results(origin: dict[str, str], picture: np.ndarray, prediction: Predi
             OVERLAY: _capture(source, drawn, origin, common(OVERLAY)),
             REPORT: _report(source, prediction, model, common(REPORT)),
         }
-        copied = {name: origin[name] for name in (*PATIENT, *STUDY)}
+        copied = {name: origin[name] for name in (*PATIENT, *STUDY)} | _deidentified(origin)
         return {name: _encoded(_with(result, copied)) for name, result in made.items()}
 
 
@@ -83,7 +83,18 @@ def _capture(source: Dataset, picture: np.ndarray, origin: dict[str, str], commo
     capture.BodyPartExamined, capture.ImageComments = "CHEST", NOTICE
     if burned_in := origin["BurnedInAnnotation"].upper():  # the picture is the source's, with any name on it
         capture.BurnedInAnnotation = "NO" if burned_in in ("NO", "N") else "YES"
+    # Once lossy, always lossy: derived images inherit the flag (PS3.3 C.7.6.1.1.5).
+    if origin["LossyImageCompression"] in ("00", "01"):
+        capture.LossyImageCompression = origin["LossyImageCompression"]
     return _with(capture, {"PatientOrientation": origin["PatientOrientation"]})
+
+
+def _deidentified(origin: dict[str, str]) -> dict[str, str]:
+    """YES needs a method beside it (PS3.3 C.7.1.1), which the image may give only as codes."""
+    if origin["PatientIdentityRemoved"] != "YES":
+        return {"PatientIdentityRemoved": "NO"} if origin["PatientIdentityRemoved"] == "NO" else {}
+    method = origin["DeidentificationMethod"] or "As in the source image"
+    return {"PatientIdentityRemoved": "YES", "DeidentificationMethod": method}
 
 
 def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
@@ -99,8 +110,8 @@ def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
         legend.append(f"{number}  {finding} ({prediction.probabilities[finding]:.0%})")
     for (x, y), together in numbers.items():
         _write(picture, ", ".join(together), x + line // 2, y + line // 2, line)
-    verdict = "Called abnormal" if prediction.positive[ABNORMAL] else "Not called abnormal"
-    legend += [f"{verdict} ({prediction.probabilities[ABNORMAL]:.0%})", NOTICE]
+    call = "Called abnormal" if prediction.positive[ABNORMAL] else "Not called abnormal"
+    legend += [f"{call} ({prediction.probabilities[ABNORMAL]:.0%})", NOTICE]
     for row, text in enumerate(legend):  # over a shoulder: the lower corners are where effusions lie
         _write(picture, text, 0, row * line, line)
     return picture

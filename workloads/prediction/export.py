@@ -10,6 +10,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from workloads.cohort.radiograph import Header
 from workloads.errors import CxrError
 from workloads.learning.model import CARD, SavedModel
 from workloads.learning.views import render
@@ -53,7 +54,7 @@ def to_onnx(model: SavedModel) -> tuple[bytes, float]:
     data = graph.SerializeToString()
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    expected = predictor.predict_squares(list(squares), [square.shape for square in squares])
+    expected = predictor.predict_squares(list(squares), [Header("png", *square.shape) for square in squares])
     found = session.run(OUTPUTS[:1], {INPUT: squares})[0]
     gap = float(np.abs(found - [list(each.probabilities.values()) for each in expected]).max())
     if not gap <= TOLERANCE:

@@ -9,11 +9,12 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 
 from workloads.cohort.private import write_table
-from workloads.cohort.radiograph import READER_VERSION, Polarity
+from workloads.cohort.radiograph import READER_VERSION, ReadOptions
+from workloads.cohort.radiograph.content import is_accepted
 from workloads.cohort.sources import Source
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
@@ -38,16 +39,22 @@ class Row:
 class OutFolder:
     root: Location
     model: str  # its fingerprint
-    polarity: Polarity | None
+    options: ReadOptions
     wanted: Wanted
+    accept: Sequence[str] = ()  # the files for which the picture check is overruled
 
     @staticmethod
-    def of(root: Location, model: SavedModel, polarity: Polarity | None, wanted: Wanted) -> "OutFolder":
-        return OutFolder(root, model.fingerprint(), polarity, wanted)
+    def of(
+        root: Location, model: SavedModel, options: ReadOptions, wanted: Wanted, accept: Sequence[str] = ()
+    ) -> "OutFolder":
+        return OutFolder(root, model.fingerprint(), options, wanted, accept)
+
+    def options_for(self, source: Source) -> ReadOptions:
+        return replace(self.options, accept=is_accepted(source.path, self.accept))
 
     @cached_property
     def own(self) -> Location:
-        return self.root / f"model-{fingerprint(self.model, self.polarity, READER_VERSION)}"
+        return self.root / f"model-{fingerprint(self.model, astuple(self.options), READER_VERSION)}"
 
     @property
     def table(self) -> Location:
@@ -58,8 +65,8 @@ class OutFolder:
         return source.location.name == TABLE or MODELS_FOLDER.search(source.location.uri) is not None
 
     def remember(self, rows: Iterable[Row]) -> None:
-        """Only scored rows: a verdict is quick to reach again, and its cause may have been mended."""
-        if part := {_state(row.source): (row.cells, row.files) for row in rows if not row.reason}:
+        """Only scored rows: a reason is quick to find again, and its cause may have been fixed."""
+        if part := {self._state(row.source): (row.cells, row.files) for row in rows if not row.reason}:
             (self._parts / f"{uuid.uuid4().hex}.json").write_bytes(json.dumps(part).encode())
 
     def recall(self, sources: Sequence[Source]) -> Iterator[Row]:
@@ -69,7 +76,7 @@ class OutFolder:
         with ThreadPoolExecutor(16) as pool:
             known = {state: row for part in pool.map(Location.read_json, parts) for state, row in part.items()}
         for source in sources:
-            cells, files = known.get(_state(source), (None, ()))
+            cells, files = known.get(self._state(source), (None, ()))
             if cells and all(f"{source.own_name}/{name}" in present for name in files):
                 yield Row(source, cells, "", files)
 
@@ -87,9 +94,8 @@ class OutFolder:
     def _parts(self) -> Location:
         return self.own / ".scored" / fingerprint(astuple(self.wanted))
 
-
-def _state(source: Source) -> str:
-    return fingerprint(source.location.uri, source.size, source.modified_ns)
+    def _state(self, source: Source) -> str:
+        return fingerprint(source.location.uri, source.size, source.modified_ns, self.options_for(source).accept)
 
 
 def _text(value: float | None) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from workloads.cohort.radiograph import Polarity, read_radiograph, resize
+from workloads.cohort.burned_in import network_input
+from workloads.cohort.radiograph import Header, Polarity, Radiograph, ReadOptions, read_radiograph
 from workloads.errors import InputError
 from workloads.evaluation.localisation import peak
 from workloads.learning.model import SavedModel
@@ -29,30 +30,42 @@ class Predictor:
         # `look` turns TF32 off and on again for the whole process, so on a GPU two must not overlap.
         self._turn = threading.Lock() if self.device.type == "cuda" else nullcontext()
 
-    def predict(self, image: str | Path | bytes, polarity: Polarity | None = None) -> Prediction:
+    def predict(
+        self,
+        image: str | Path | bytes,
+        polarity: Polarity | None = None,
+        *,
+        negative: bool = False,
+        turned: int = 0,
+        accept: bool = False,
+    ) -> Prediction:
         """Score a file, or its bytes. Raises `Rejected`, with the reason, if it is no frontal chest radiograph."""
         data = image if isinstance(image, bytes) else Location.of(image).read_bytes()
-        return self.predict_pixels(read_radiograph(data, polarity).pixels)
+        return self.predict_radiograph(read_radiograph(data, ReadOptions(polarity, negative, turned, accept)))
+
+    def predict_radiograph(self, image: Radiograph) -> Prediction:
+        square = network_input(image.pixels, self.model.network.image_size, self.model.network.mask_text)
+        return self.predict_squares([square], [image.header])[0]
 
     def predict_pixels(self, pixels: np.ndarray) -> Prediction:
-        """Score a radiograph as `read_radiograph` gives it."""
-        return self.predict_squares([resize(pixels, self.model.network.image_size)], [pixels.shape])[0]
+        """Score an upright picture with bone bright, unchecked."""
+        return self.predict_radiograph(Radiograph(pixels, Header("png", *pixels.shape)))
 
-    def predict_squares(self, squares: Sequence[np.ndarray], shapes: Sequence[tuple[int, ...]]) -> list[Prediction]:
-        """Score resized images in one pass. `shapes` are the originals' rows and columns."""
+    def predict_squares(self, squares: Sequence[np.ndarray], headers: Sequence[Header]) -> list[Prediction]:
+        """Score upright squares in one pass. Maps and peaks lie as each file's own picture does."""
         with self._turn:
             output = look(self.network, torch.from_numpy(np.stack(squares)).to(self.device))
             logits, maps = output.logits.cpu().numpy(), output.maps.cpu().numpy()
         if not np.isfinite(logits).all():  # NaN would reach no threshold, and so pass for a negative
             raise InputError(f"{self.model.weights} gives scores that are not numbers. Copy the model folder again.")
-        return [self._prediction(*each) for each in zip(logits, maps, shapes, strict=True)]
+        return [self._prediction(*each) for each in zip(logits, maps, headers, strict=True)]
 
-    def _prediction(self, logits: np.ndarray, maps: np.ndarray, shape: tuple[int, ...]) -> Prediction:
+    def _prediction(self, logits: np.ndarray, maps: np.ndarray, header: Header) -> Prediction:
         points = self.model.operating_points
         probabilities = points.probabilities(logits)
         positive = probabilities >= points.thresholds
-        rows, columns = shape
-        peaks = [(int(x * columns), int(y * rows)) for x, y in map(peak, maps)]
+        maps = header.orientation.as_in_file(maps)
+        peaks = [(int(x * header.columns), int(y * header.rows)) for x, y in map(peak, maps)]
         return Prediction(
             dict(zip(points.by_outcome, probabilities.tolist(), strict=True)),
             dict(zip(points.by_outcome, positive.tolist(), strict=True)),

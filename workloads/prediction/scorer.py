@@ -52,16 +52,16 @@ class Scorer:
             child.close()
 
     def _score(self, child: Child, group: Sequence[Source]) -> list[Row]:
-        size = self._predictor.model.network.image_size
+        network = self._predictor.model.network
         rows, images = [], {}
         for source in group:
             try:
-                images[source] = child.call(read, source, size, self._out.polarity, self._out.wanted)
+                images[source] = child.call(read, source, network, self._out.options_for(source), self._out.wanted)
             except Rejected as rejected:
                 rows.append(Row(source, reason=rejected.reason))
         if images:
-            squares, shapes = zip(*((image.square, image.shape) for image in images.values()), strict=True)
-            rows += map(self._written, images, images.values(), self._predictor.predict_squares(squares, shapes))
+            squares, headers = zip(*((image.square, image.header) for image in images.values()), strict=True)
+            rows += map(self._written, images, images.values(), self._predictor.predict_squares(squares, headers))
         return rows
 
     def _written(self, source: Source, image: Read, prediction: Prediction) -> Row:

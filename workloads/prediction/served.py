@@ -7,20 +7,19 @@ from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import pandas as pd
 
 from workloads.cohort.isolation import Child, read_or_die
-from workloads.cohort.radiograph import Polarity, Radiograph, Rejected, read_radiograph
-from workloads.errors import InputError, suggestion
+from workloads.cohort.radiograph import Radiograph, ReadOptions, Rejected, read_radiograph
 from workloads.prediction import load_model
 from workloads.prediction.predictor import Predictor
 from workloads.prediction.table import REASON, columns
 
 IN_SERVER = "__pyfunc_model_path__"  # the variable by which `mlflow models serve` gives its server the model
 
-Reader = Callable[[bytes, Polarity | None], Radiograph]
+Reader = Callable[[bytes, ReadOptions], Radiograph]
 
 
 @dataclass(frozen=True)
@@ -30,15 +29,13 @@ class Served:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row for each file in the column `image`. One that is not scored has nulls, and its reason."""
-        polarity = (params or {}).get("polarity") or None
-        if polarity and polarity not in get_args(Polarity):
-            raise InputError(f"polarity: {polarity!r} is unknown. {suggestion(polarity, get_args(Polarity))}")
+        options = ReadOptions(**{name: value for name, value in (params or {}).items() if value})
         blank = dict.fromkeys(columns(self.predictor.model.findings))
-        rows = [blank | self._row(image, polarity) for image in model_input["image"]]
+        rows = [blank | self._row(image, options) for image in model_input["image"]]
         # As objects, so that a null stays one: NaN is not JSON.
         return pd.DataFrame(rows, model_input.index, [*blank, REASON], dtype=object)
 
-    def _row(self, image: object, polarity: Polarity | None) -> dict[str, Any]:
+    def _row(self, image: object, options: ReadOptions) -> dict[str, Any]:
         # MLflow lets text pass for binary, and the predictor would take text for a path on the server.
         if not isinstance(image, bytes | bytearray):
             return {REASON: "not a file's bytes; send the file itself, in JSON as base64"}
@@ -46,19 +43,19 @@ class Served:
         with suppress(binascii.Error):
             image = b64decode(image.replace(b"\n", b""), validate=True)
         try:
-            pixels = self.read(bytes(image), polarity).pixels
+            radiograph = self.read(bytes(image), options)
         except Rejected as rejected:
             return {REASON: rejected.reason}
-        return {**self.predictor.predict_pixels(pixels).cells(), REASON: ""}
+        return {**self.predictor.predict_radiograph(radiograph).cells(), REASON: ""}
 
 
 def _isolated_reader() -> Reader:
     """So that a file which crashes or hangs a decoder does not end the server."""
     child, turn = Child(), threading.Lock()
 
-    def read(data: bytes, polarity: Polarity | None) -> Radiograph:
+    def read(data: bytes, options: ReadOptions) -> Radiograph:
         with turn:
-            return child.call(read_or_die, data, polarity)
+            return child.call(read_or_die, data, options)
 
     return read
 

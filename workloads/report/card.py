@@ -25,8 +25,8 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         f"{_text(', '.join(facts.trained_on))} (cohort `{cohort.fingerprint}`) with the `{facts.recipe}` recipe.",
         "Results at another hospital are unknown until measured there, with `cxr evaluate`.",
         "",
-        "To score images, run `cxr predict THIS_FOLDER PATH... --out DIR`. Only a DICOM file's tags can show that it "
-        "is no frontal chest: any grey PNG or JPEG gets a score.",
+        "To score images, run `cxr predict THIS_FOLDER PATH... --out DIR`. A file that is not an upright frontal "
+        "chest with bone bright, by its tags or its pixels, gets a reason and no score.",
         "",
         *(["## Warnings", "", *(f"- {_text(each)}" for each in facts.warnings), ""] if facts.warnings else []),
         "## Thresholds",

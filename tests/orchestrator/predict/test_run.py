@@ -20,7 +20,7 @@ from tests.hospital import Hospital, picture
 from tests.models import COLUMNS, ROWS, TOLERANCE, most_coloured, near_lesion, random_model, spot_model, write_planted
 from tests.orchestrator.ingest.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import ReadOptions, verdicts
 from workloads.cohort.sources import find_sources
 from workloads.errors import InputError
 from workloads.prediction import extras
@@ -40,9 +40,11 @@ def hospital(tmp_path):
     return Hospital(tmp_path)
 
 
-def run(model, places, out, polarity=None, **wanted):
+def run(model, places, out, polarity=None, accept=(), **wanted):
     out = out if isinstance(out, Location) else Location.of(out)
-    return predict(model, list(map(str, places)), OutFolder.of(out, model, polarity, Wanted(**wanted)))
+    return predict(
+        model, list(map(str, places)), OutFolder.of(out, model, ReadOptions(polarity), Wanted(**wanted), accept)
+    )
 
 
 def start(model, *arguments, cwd, **environment):
@@ -126,8 +128,8 @@ def test_a_few_files_import_neither_ray_nor_mlflow(rough):
 
 
 def test_a_planted_lesion_is_placed_and_drawn_at_its_own_coordinates(tmp_path):
-    file = write_planted(tmp_path / "planted.dcm")
-    run(spot_model(tmp_path / "model"), [file], tmp_path, overlays=True, maps=True)
+    file = write_planted(tmp_path / "planted.dcm", PatientOrientation=["F", "R"])
+    run(spot_model(tmp_path / "model"), [file], tmp_path, accept=["*"], overlays=True, maps=True)
     row = table(tmp_path)[str(file)]
     overlay = cv2.imread(str(tmp_path / row["outputs"] / "nodule.jpg"))
     assert near_lesion(int(row["nodule_x"]), int(row["nodule_y"]))
@@ -151,6 +153,13 @@ def test_a_second_call_scores_only_what_is_new_changed_or_lost(model, hospital):
     assert_agrees(table(out)[str(files[0])], Predictor(model), files[0])
 
 
+def test_a_doubted_picture_is_scored_only_while_it_is_accepted(model, hospital, tmp_path):
+    files = [hospital.add(number, pixels=4095 - picture(number)) for number in (1, 2)]
+    for accept, reasons in ([files[0].name], ["", verdicts.NEGATIVE]), ([], [verdicts.NEGATIVE] * 2):
+        run(model, files, tmp_path / "out", accept=accept)
+        assert [table(tmp_path / "out")[str(file)]["reason"] for file in files] == reasons
+
+
 def test_another_model_neither_reuses_nor_replaces_results(model, hospital, tmp_path):
     file, other = hospital.add(1), random_model(tmp_path / "other", seed=1)
     run(model, [file], tmp_path, maps=True)
@@ -172,7 +181,7 @@ def test_running_again_with_a_polarity_gives_a_pacs_no_second_copy(model, tmp_pa
     pytest.importorskip("highdicom")
     file = write_planted(tmp_path / "planted.dcm")
     for polarity in None, "photometric":
-        run(model, [file], tmp_path / "out", polarity, dicom=True)
+        run(model, [file], tmp_path / "out", polarity, ["*"], dicom=True)
     first, second = (pydicom.dcmread(report).SOPInstanceUID for report in tmp_path.rglob("report.dcm"))
     assert first == second
 
@@ -211,7 +220,7 @@ def test_actors_take_every_gpu_or_else_every_node(nodes, expected):
 def test_a_node_that_cannot_see_the_images_says_so(model, hospital, tmp_path):
     sources = find_sources([str(hospital.add(1))])
     shutil.rmtree(hospital.images)
-    actor = Actor(model, OutFolder.of(Location.of(tmp_path), model, None, Wanted()), "cpu")
+    actor = Actor(model, OutFolder.of(Location.of(tmp_path), model, ReadOptions(), Wanted()), "cpu")
     with pytest.raises(InputError, match=f"cannot see {hospital.images}"):
         actor._rows(sources)
 

@@ -18,12 +18,14 @@ from packaging.requirements import Requirement
 import workloads
 from orchestrator.tracking.address import embedded_uri
 from orchestrator.tracking.experiment import Experiment
+from orchestrator.tracking.lookup import fetch_model
 from orchestrator.tracking.model import log_model
 from tests.hospital import picture, write_dicom
 from tests.models import TOLERANCE, random_model
 from tests.s3 import free_ports
 from workloads.cohort.radiograph import read_radiograph, verdicts
 from workloads.errors import InputError
+from workloads.learning.model import SavedModel
 from workloads.prediction.predictor import Predictor
 from workloads.prediction.served import Served
 from workloads.storage import Location
@@ -32,8 +34,8 @@ LOOPBACK = build_opener(ProxyHandler({}))
 CRASHING_DECODER = """
 import os, signal
 sound = read_radiograph
-def read_radiograph(data, polarity):
-    return os.kill(os.getpid(), signal.SIGSEGV) if data == b"crash!" else sound(data, polarity)
+def read_radiograph(data, options):
+    return os.kill(os.getpid(), signal.SIGSEGV) if data == b"crash!" else sound(data, options)
 """
 
 
@@ -93,6 +95,23 @@ def test_the_logged_model_has_a_signature_and_neither_a_pickle_nor_a_local_path(
         assert [file for file in files if place.encode() in file.read_bytes()] == []
 
 
+def test_the_list_of_training_images_lies_beside_the_model_and_still_serves_the_leak_check(logged):
+    model, entry, folder = logged
+    assert [file for file in folder.rglob("*") if file.is_file() and b"seen-1" in file.read_bytes()] == []
+    with pytest.raises(InputError, match=r"has no seen\.txt"):
+        SavedModel.open(Location.of(folder)).seen()
+    entry.client.create_registered_model("beside")
+    entry.client.create_model_version("beside", f"runs:/{entry.id}/model", entry.id)
+    for reference in f"runs:/{entry.id}/model", "models:/beside/1":
+        assert SavedModel.open(fetch_model(entry.client.tracking_uri, reference)).seen() == model.seen() == {"seen-1"}
+
+
+def test_a_model_that_was_logged_with_its_list_inside_keeps_it(tmp_path):
+    entry = Experiment.open(embedded_uri(Location.of(tmp_path)), "study").entry("token", "title")
+    entry.client.log_artifacts(entry.id, random_model(tmp_path / "model").folder.path, "model")
+    assert SavedModel.open(fetch_model(entry.client.tracking_uri, f"runs:/{entry.id}/model")).seen() == {"seen-1"}
+
+
 def test_a_served_model_never_takes_text_for_a_path(logged, tmp_path):
     write_dicom(tmp_path / "chest.dcm", picture(1), "P1")
     served = Served(Predictor(logged[0]), read_radiograph)
@@ -130,5 +149,7 @@ def test_a_registered_model_is_served_without_this_project_and_outlives_a_decode
                 assert crash["reason"] == verdicts.CRASHED
                 assert frontal == pytest.approx(expected | {"reason": ""}, abs=TOLERANCE)
                 assert lateral == dict.fromkeys(expected) | {"reason": verdicts.NOT_FRONTAL}
+            body = {"inputs": {"image": images[1:2]}, "params": {"turned": 90}}
+            assert ask(f"http://127.0.0.1:{port}", server, body)[0]["reason"] == verdicts.TURNED_270
         finally:
             os.killpg(server.pid, signal.SIGKILL)

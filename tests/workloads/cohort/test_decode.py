@@ -6,11 +6,12 @@ from tests.hospital import picture
 from workloads.cohort import decode
 from workloads.cohort.decode import FileGroup, decode_group, divide, identify
 from workloads.cohort.ledger import Ledger
+from workloads.cohort.radiograph import ReadOptions
 from workloads.storage import Entry, Location
 
 
 def ledger(folder="/nowhere", size=1024):
-    return Ledger(Location.of(folder) / "storage", "A", Location.of(folder), None, size)
+    return Ledger(Location.of(folder) / "storage", "A", Location.of(folder), ReadOptions(accept=True), size)
 
 
 @settings(derandomize=True, deadline=None)

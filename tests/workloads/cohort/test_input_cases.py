@@ -3,13 +3,17 @@
 import json
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from orchestrator.ingest.inspection import inspect_sources
 from orchestrator.ingest.run import ingest
 from orchestrator.study import load_study
 from tests.hospital import decode_here
+from workloads.cohort.radiograph import ReadOptions
+from workloads.cohort.sources import find_sources
 from workloads.errors import InputError
 
 SHARED = Path(__file__).parents[3] / "../shared"
@@ -50,6 +54,7 @@ SETTINGS = {
     "rows-by-study-uid": [],
     "label-studio-csv": [ALONE],
     "zip-of-dicoms": [],
+    "negative-pngs": ["negative=true"],
 }
 
 pytestmark = pytest.mark.skipif(not SHARED.exists(), reason="needs real radiographs")
@@ -81,7 +86,11 @@ def test_a_case_gives_its_right_result(cases, name, monkeypatch):
         "boxes": boxes,
     }
     expected = json.loads(Path("expected.json").read_text())["expected"]
-    expected = {key: value for key, value in expected.items() if key not in ("or_refuse", "needs_setting", "rule")}
+    expected = {
+        key: value
+        for key, value in expected.items()
+        if key not in ("or_refuse", "needs_setting", "rule", "bone_bright")
+    }
     assert {key: got[key] for key in expected} == expected
 
 
@@ -91,8 +100,16 @@ def test_a_case_gives_its_right_result(cases, name, monkeypatch):
         ("vinbigdata-resized-pngs", "9 of 10 lesions fall outside their images"),
         ("mask-with-two-classes", "several values or colours"),
         ("chexpert-patient-only-in-path", "nothing names the patient"),
+        ("negative-pngs", "6: the picture is a negative"),
     ],
 )
 def test_a_case_that_cannot_be_read_as_it_stands_stops(cases, name, cause):
     with pytest.raises(InputError, match=cause):
         ingest(load_study(cases / name / "study.yaml"), decode_here)
+
+
+@pytest.mark.parametrize("name", ["body-part-spanish", "dental-series", "blue-tinted-jpeg"])
+def test_a_cases_files_are_kept_or_skipped(cases, name):
+    files = inspect_sources(find_sources([str(cases / name / "images")]), ReadOptions(), (), None)
+    expected = json.loads((cases / name / "expected.json").read_text())["expected"]
+    assert Counter(file.verdict for file in files) == expected

@@ -7,7 +7,7 @@ import pydicom
 import pytest
 
 from tests.models import COLUMNS, ROWS, most_coloured, near_lesion, spot_model, write_planted
-from workloads.cohort.radiograph import Skipped, read_radiograph
+from workloads.cohort.radiograph import ReadOptions, Skipped, read_radiograph
 from workloads.cohort.sources import find_sources
 from workloads.prediction.outputs import outputs
 from workloads.prediction.predictor import Predictor
@@ -17,6 +17,7 @@ highdicom = pytest.importorskip("highdicom")
 
 FINDINGS = ("nodule", "흉수 \\ " + "아주 긴 이름 " * 6 + "끝")
 TAGS = {"StudyID": "S1", "StudyTime": "101500", "PatientSex": "F", "PatientOrientation": ["R", "F"]}
+TAGS |= {"LossyImageCompression": "01", "PatientIdentityRemoved": "YES"}
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +36,8 @@ def made(predictor, source):
 
 
 def results(predictor, file, model="0123456789abcdef"):
-    image = read(*find_sources([str(file)]), 256, None, Wanted(dicom=True))
-    return dict(outputs(image, predictor.predict(file), Wanted(dicom=True), model))
+    image = read(*find_sources([str(file)]), predictor.model.network, ReadOptions(accept=True), Wanted(dicom=True))
+    return dict(outputs(image, predictor.predict(file, accept=True), Wanted(dicom=True), model))
 
 
 def parsed(made):
@@ -54,6 +55,15 @@ def test_results_are_new_series_of_the_images_own_study(made, source):
         assert reference.ReferencedSOPInstanceUID == image.SOPInstanceUID
 
 
+def test_results_keep_the_flags_for_lossy_pixels_and_removed_identity(made, predictor, tmp_path):
+    overlay, report = parsed(made)
+    assert (overlay.LossyImageCompression, overlay.PatientIdentityRemoved) == ("01", "YES")
+    assert report.PatientIdentityRemoved == "YES"
+    for plain in parsed(results(predictor, write_planted(tmp_path / "plain.dcm"))):
+        assert "LossyImageCompression" not in plain
+        assert "PatientIdentityRemoved" not in plain
+
+
 def test_the_overlay_has_the_images_geometry_and_colours_the_lesion(made):
     overlay, _ = parsed(made)
     assert (overlay.pixel_array.shape, overlay.PatientOrientation) == ((ROWS, COLUMNS, 3), ["R", "F"])
@@ -64,7 +74,7 @@ def test_the_report_gives_each_probability_and_places_what_was_called(made, pred
     content = highdicom.sr.srread(BytesIO(made["report.dcm"])).content
     (called,), others = content.get_planar_roi_measurement_groups(), content.get_image_measurement_groups()
     found = {group.tracking_identifier: group.get_measurements()[0].value / 100 for group in (called, *others)}
-    assert found == pytest.approx(predictor.predict(source).probabilities, abs=1e-6)
+    assert found == pytest.approx(predictor.predict(source, accept=True).probabilities, abs=1e-6)
     assert called.finding_type.meaning == "nodule"
     assert near_lesion(*np.ravel(called.roi.value))
     calls = [group.get_qualitative_evaluations()[0].value.meaning for group in (called, others[0])]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.hospital import picture
 from tests.models import TOLERANCE, random_model
-from workloads.cohort.radiograph import resize
+from workloads.cohort.radiograph import Header, resize
 from workloads.evaluation import operating
 from workloads.prediction.predictor import Predictor
 
@@ -22,7 +22,7 @@ def test_onnx_runtime_agrees_in_any_batch(tmp_path):
     data, _ = export.to_onnx(model)
     session = onnxruntime.InferenceSession(data)
     squares = np.stack([resize(picture(number) * 16, 32) for number in range(7)])
-    expected = Predictor(model, "cpu").predict_squares(list(squares), [(32, 32)] * 7)
+    expected = Predictor(model, "cpu").predict_squares(list(squares), [Header("png", 32, 32)] * 7)
 
     outcomes = json.loads(session.get_modelmeta().custom_metadata_map["outcomes"])
     for batch in 1, 7:

@@ -2,7 +2,7 @@
 
 from workloads.cohort.radiograph.header import Header
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
-from workloads.cohort.radiograph.read import READER_VERSION, Radiograph, read_radiograph
+from workloads.cohort.radiograph.read import READER_VERSION, Radiograph, ReadOptions, read_radiograph
 from workloads.cohort.radiograph.resampling import resize
 from workloads.cohort.radiograph.tones import Polarity
 from workloads.cohort.radiograph.verdicts import (
@@ -28,6 +28,7 @@ __all__ = [
     "Polarity",
     "Quarantined",
     "Radiograph",
+    "ReadOptions",
     "Rejected",
     "Skipped",
     "read_radiograph",

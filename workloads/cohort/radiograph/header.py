@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Literal
 
+from workloads.cohort.radiograph.orientation import Orientation, stated_orientation
 from workloads.cohort.radiograph.selection import View
 from workloads.cohort.radiograph.tags import Tags
 
@@ -68,9 +69,18 @@ class Header:
     sop_uid: str | None = field(default=None, repr=False)
     accession: str | None = field(default=None, repr=False)
     study_uid: str | None = field(default=None, repr=False)
+    # How the picture was set upright. Rows, columns and spacing stay the file's own, as a lesion sheet counts them.
+    mirrored: bool = False
+    quarter_turns: int = 0
+    doubt: str | None = None  # the picture check's reason to refuse it
+
+    @property
+    def orientation(self) -> Orientation:
+        return Orientation(self.mirrored, self.quarter_turns)
 
 
 def dicom_header(tags: Tags, view: View | None) -> Header:
+    orientation = stated_orientation(tags.term("PatientOrientation"))
     return Header(
         format="dicom",
         rows=tags.word("Rows"),
@@ -85,6 +95,8 @@ def dicom_header(tags: Tags, view: View | None) -> Header:
         sop_uid=tags.text("SOPInstanceUID") or None,
         accession=tags.text("AccessionNumber") or None,
         study_uid=tags.text("StudyInstanceUID") or None,
+        mirrored=orientation.mirrored,
+        quarter_turns=orientation.quarter_turns,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from workloads.cohort.radiograph import codestreams, verdicts
 from workloads.cohort.radiograph.colour import to_grey
 from workloads.cohort.radiograph.greyscale import from_black
+from workloads.cohort.radiograph.orientation import Orientation
 from workloads.cohort.radiograph.tags import without_warnings
 from workloads.cohort.radiograph.verdicts import Quarantined, quarantine_failures
 
@@ -56,9 +57,7 @@ def _brightness(samples: np.ndarray, bits: int, steps: list[str]) -> tuple[np.nd
 def _upright(data: bytes, pixels: np.ndarray, steps: list[str]) -> tuple[np.ndarray, list[str]]:
     if (turn := TURNS.get(_orientation(data))) is None:
         return pixels, steps
-    mirror, quarters = turn
-    turned = np.rot90(pixels[:, ::-1] if mirror else pixels, quarters)
-    return np.ascontiguousarray(turned), [*steps, "turned upright by its EXIF orientation"]
+    return Orientation(*turn).upright(pixels), [*steps, "turned upright by its EXIF orientation"]
 
 
 def _orientation(data: bytes) -> int:

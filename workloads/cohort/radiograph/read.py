@@ -1,26 +1,31 @@
 """Any file, judged by its content and never by its name."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import get_args
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import content, verdicts
 from workloads.cohort.radiograph.codestreams import JPEG_START
 from workloads.cohort.radiograph.greyscale import dicom_brightness
 from workloads.cohort.radiograph.header import Header, dicom_header
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
+from workloads.cohort.radiograph.orientation import UPRIGHT, Orientation
 from workloads.cohort.radiograph.pictures import PNG_START, read_jpeg, read_png
 from workloads.cohort.radiograph.samples import read_samples
 from workloads.cohort.radiograph.selection import frontal_view, require_chest_radiograph
 from workloads.cohort.radiograph.tags import has_dicom_prefix, is_bare_dicom, parse
 from workloads.cohort.radiograph.tones import Polarity
 from workloads.cohort.radiograph.verdicts import Aliases, Quarantined, Rejected, Skipped
+from workloads.errors import InputError, suggestion
 
 # Raise it whenever a file could get another verdict, header or picture, from `resize` too.
-READER_VERSION = 1
+READER_VERSION = 2
+
+TURNS = (0, 90, 180, 270)
 
 OTHER_IMAGE = re.compile(
     rb"II[*+]\0|MM\0[*+]"  # TIFF
@@ -39,15 +44,61 @@ ARCHIVE = re.compile(
 cv2.setNumThreads(1)
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a user says of the files."""
+
+    polarity: Polarity | None = None
+    negative: bool = False  # they show bone dark
+    turned: int = 0  # degrees clockwise from upright
+    accept: bool = False  # a picture that the check doubts is returned too, with `header.doubt`
+
+    def __post_init__(self) -> None:
+        if self.polarity and self.polarity not in get_args(Polarity):
+            raise InputError(f"polarity: {self.polarity!r} is unknown. {suggestion(self.polarity, get_args(Polarity))}")
+        if self.turned not in TURNS:
+            raise InputError(f"turned: {self.turned!r} is no quarter turn. Give 0, 90, 180 or 270 degrees clockwise.")
+
+
 @dataclass(frozen=True, eq=False)
 class Radiograph:
-    pixels: NDArray[np.uint16]  # bone bright, darkest 0, at the file's size and depth; may be read-only
+    pixels: NDArray[np.uint16]  # upright, bone bright, darkest 0, at the file's size and depth; may be read-only
     header: Header
     steps: tuple[str, ...] = ()  # what was done to the file's pixels, in plain words
 
 
-def read_radiograph(data: bytes, polarity: Polarity | None = None) -> Radiograph:
-    """The radiograph in a DICOM, PNG or JPEG file. Raises `Skipped` or `Quarantined` if there is none."""
+def read_radiograph(data: bytes, options: ReadOptions = ReadOptions()) -> Radiograph:
+    """The upright frontal chest in a DICOM, PNG or JPEG file. Raises `Skipped` or `Quarantined` if there is none."""
+    image = decode(data, options.polarity)
+    if options.negative:
+        image = Radiograph(image.pixels.max() - image.pixels, image.header, (*image.steps, "inverted, as declared"))
+    image = _checked(image, options.turned)
+    if image.header.doubt and not options.accept:
+        raise Skipped(image.header.doubt)
+    return image
+
+
+def _checked(image: Radiograph, turned: int) -> Radiograph:
+    """Upright by the user's word, or else by PatientOrientation."""
+    if turned:
+        return _oriented(image, Orientation(False, turned // 90), "as declared")
+    stated = _oriented(image, image.header.orientation, "by PatientOrientation")
+    # Some consoles turn the pixels upright and leave the tag as it was.
+    if stated.header.doubt and stated.header.quarter_turns:
+        as_stored = _oriented(image, UPRIGHT)
+        if not as_stored.header.doubt:
+            return replace(as_stored, steps=(*image.steps, "PatientOrientation ignored, since the picture is upright"))
+    return stated
+
+
+def _oriented(image: Radiograph, orientation: Orientation, why: str = "") -> Radiograph:
+    pixels = orientation.upright(image.pixels)
+    steps = image.steps if orientation == UPRIGHT else (*image.steps, f"{orientation} {why}")
+    return Radiograph(pixels, replace(image.header, **asdict(orientation), doubt=content.doubt(pixels)), steps)
+
+
+def decode(data: bytes, polarity: Polarity | None = None) -> Radiograph:
+    """The picture as the file has it: neither checked nor turned."""
     if not data:
         raise Quarantined(verdicts.EMPTY)
     if len(data) > MAX_FILE_BYTES:

@@ -13,13 +13,16 @@ from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
 
 View = Literal["PA", "AP"]
 
-RADIOGRAPH_CLASSES = {
-    uid.ComputedRadiographyImageStorage,
-    uid.DigitalXRayImageStorageForPresentation,
+SECONDARY_CAPTURES = {
     uid.SecondaryCaptureImageStorage,
     uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
     uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage,
     uid.MultiFrameTrueColorSecondaryCaptureImageStorage,
+}
+RADIOGRAPH_CLASSES = {
+    uid.ComputedRadiographyImageStorage,
+    uid.DigitalXRayImageStorageForPresentation,
+    *SECONDARY_CAPTURES,
 }
 # By the start of the UID; the first match holds. A private class is judged by its Modality.
 OTHER_CLASSES = {
@@ -41,21 +44,28 @@ def _any_word(words: str, within_words: str = "(?!)") -> re.Pattern[str]:
 
 
 SCREEN = _any_word(r"SCREEN.?(SAVE|SHOT|CAPTURE)|DOSE.?(REPORT|INFO|SUMMARY|SHEET)")
+# Not "dual energy" alone: such an examination has a standard radiograph too.
+DUAL_ENERGY = _any_word(
+    "SOFT.?TISSUES?|SUBTRACT(ED|ION)|BONE.?(ONLY|IMAGE|SUPP[A-Z]*|REMOV[A-Z]*)|(LOW|HIGH).?ENERGY|BONE(?= *(\\\\|$))",
+    "연부조직",
+)
+CAD = _any_word("CAD[EX]?|HEAT.?MAP|AI.?(RESULTS?|FINDINGS|OVERLAY)")
 CHEST = _any_word(
-    "CXR|THX|HEART|MEDIASTINUM|POUMONS?|PULM[A-Z]*",
-    "CHEST|TH?[OÓ]RAX|TORACE|THORACIC CAVITY|LUNG|흉부|가슴|胸部",
+    "CXR|THX|HEART|MEDIASTINUM|POUMONS?|PULM[A-Z]*|PECHO|PEITO",
+    "CHEST|TH?[OÓÒÔ?]RAX|TORACE|THORACIC CAVITY|LUNG|흉부|가슴|胸部",
 )
 NO_BODY_PART = {"", "UNKNOWN", "UNSPECIFIED", "UNDEFINED", "OTHER", "NONE", "NA", "N/A", "DEFAULT", "-", "PORTABLE"}
 OTHER_PART = _any_word(
     "ABD(OM[A-Z]*)?|KUB|LUMBAR|CERVICAL|PELVIS|HIP|[CTL]?SPINE|SKULL|SHOULDER|CLAVICLE|HUMERUS|ELBOW|FOREARM|WRIST|HAND|FINGER"
-    "|FEMUR|KNEE|TIBIA|ANKLE|FOOT",
-    "복부|골반|척추|경추|흉추|요추|무릎|어깨",
+    "|FEMUR|KNEE|TIBIA|ANKLE|FOOT|TEETH|TOOTH|DENTAL|PANORAMIC|OPG|JAW|MANDIBLE|SINUS(ES)?"
+    "|HEAD|NECK|RIBS?|STERNUM|SCAPULA|BREAST|ARM|LEG|EXTREMITY",
+    "치아|파노라마|복부|골반|척추|경추|흉추|요추|무릎|어깨",
 )
 PA = _any_word("PA|P[-.>]+A|POSTER(O|IOR).?ANTERIOR", "후전")
 AP = _any_word("AP|A[-.>]+P|ANTER(O|IOR).?POSTERIOR", "전후")
 FRONTAL = _any_word("FRONTAL|FRONT|FACE", "정면|正面|正.?[侧側]?位")
 LATERAL = _any_word("[LR]L|[LR]?LAT|LATERALE?|LATERO|SEITL(ICH)?|PROFIL|PERFIL", "측면|側面|侧位")
-TURNED = _any_word("[LR]LD|DECUB[A-Z]*|[LR][LAP]O|OBL|OBLIQUE", "측와위|사위")
+TURNED = _any_word("[LR]LD|DECUB[A-Z]*|[LR][LAP]O|OBL|OBLIQUE|SWIMMERS?|AXIAL|COSTAL", "측와위|사위")
 LIST = _any_word("AND|UND|ET", "[+&,]")
 
 # SNOMED CT codes and their retired SRT twins (PS3.16 CID 4010, 4031): a meaning may be in any language.
@@ -84,6 +94,10 @@ def require_chest_radiograph(sop_class: str, tags: Tags) -> None:
     described = f"{tags.term('ImageType')} {tags.term('SeriesDescription')}"
     if SCREEN.search(described) or tags.term("ConversionType") in DOCUMENT_CONVERSIONS:
         raise Skipped(verdicts.SCREEN_SAVE)
+    if "YES" in (tags.term("QualityControlImage"), tags.term("QualityControlSubject")):
+        raise Skipped(verdicts.QUALITY_CONTROL)
+    if derived := _derivation(sop_class, tags):
+        raise Skipped(derived)
     if tags.number("NumberOfFrames", 1) > 1:
         raise Skipped(verdicts.MULTI_FRAME)
     if not _may_be_chest(tags):
@@ -120,13 +134,27 @@ def _view_sources(tags: Tags) -> Iterator[str]:
     yield _spaced(tags.text("ProtocolName"))
 
 
+def _derivation(sop_class: str, tags: Tags) -> str | None:
+    """DERIVED alone says nothing, since many consoles call every processed radiograph that.
+
+    Nor does a word alone: "CAD" is also coronary artery disease, and "soft tissue" a way to process an original.
+    """
+    kind, series = tags.term("ImageType"), _spaced(tags.text("SeriesDescription"))
+    is_made = kind.startswith("DERIVED") or sop_class in SECONDARY_CAPTURES
+    texts = (kind, series, tags.term("DerivationDescription")) if is_made else (kind,)
+    if any(map(DUAL_ENERGY.search, texts)):
+        return verdicts.DUAL_ENERGY
+    is_secondary = "SECONDARY" in kind or sop_class in SECONDARY_CAPTURES
+    return verdicts.CAD_CAPTURE if is_secondary and any(map(CAD.search, texts)) else None
+
+
 def _may_be_chest(tags: Tags) -> bool:
     part = tags.term("BodyPartExamined")
     if part in NO_BODY_PART:
         part = _coded(tags, "AnatomicRegionSequence")
-    if part not in NO_BODY_PART:
-        return bool(CHEST.search(part))
     series = _spaced(tags.text("SeriesDescription"))
+    if part not in NO_BODY_PART:  # a word that is not known may be "chest" in another language
+        return bool(CHEST.search(part) or (CHEST.search(series) and not OTHER_PART.search(part)))
     return bool(CHEST.search(series)) or not OTHER_PART.search(series)
 
 

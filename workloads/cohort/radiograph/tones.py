@@ -31,6 +31,18 @@ class Lut:
 
 
 @dataclass(frozen=True)
+class Sigmoid:
+    """The SIGMOID VOI function (C.11.2.1.3.1): a tone curve as a VOI LUT is, which clips nothing."""
+
+    centre: float
+    width: float
+    bits: int
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return np.rint((2**self.bits - 1) * (1 + np.tanh(2 * (values - self.centre) / self.width)) / 2)
+
+
+@dataclass(frozen=True)
 class Tones:
     """The way from stored values to brightness. Linear windows are no part of it: training draws its own."""
 
@@ -38,7 +50,7 @@ class Tones:
     slope: float
     intercept: float
     modality: Lut | None
-    voi: Lut | None
+    voi: Lut | Sigmoid | None
     presentation: Lut | None
     invert: bool
 
@@ -51,7 +63,8 @@ class Tones:
         done = {
             "Modality LUT applied": self.modality,
             "turned over by a negative rescale slope": self.slope < 0,
-            "VOI LUT applied": self.voi,
+            "VOI LUT applied": isinstance(self.voi, Lut),
+            "sigmoid window applied": isinstance(self.voi, Sigmoid),
             "Presentation LUT applied": self.presentation,
             "inverted": self.invert,
         }
@@ -75,7 +88,7 @@ def read_tones(tags: Tags, stored_range: tuple[int, int], polarity: Polarity | N
     if modality is None:
         slope, intercept = tags.number("RescaleSlope", 1) or 1, tags.number("RescaleIntercept", 0)
     may_be_negative = modality is None and min(end * slope + intercept for end in stored_range) < 0
-    voi = _first_lut(tags, "VOILUTSequence", signed=may_be_negative)
+    voi = _first_lut(tags, "VOILUTSequence", signed=may_be_negative) or _sigmoid(tags, stored_range)
     presentation = _first_lut(tags, "PresentationLUTSequence", signed=False)
     # A falling Presentation LUT does the inverting itself.
     invert = _low_is_white(tags, presentation, polarity) != bool(presentation and presentation.falls)
@@ -102,6 +115,13 @@ def _first_lut(tags: Tags, sequence: str, signed: bool) -> Lut | None:
     if item is None or not (item.raw("LUTDescriptor") or item.raw("LUTData")):
         return None
     return read_lut(item, "LUTDescriptor", "LUTData", signed)
+
+
+def _sigmoid(tags: Tags, stored_range: tuple[int, int]) -> Sigmoid | None:
+    centres, width = tags.numbers("WindowCenter"), tags.number("WindowWidth", 0)
+    if tags.term("VOILUTFunction") != "SIGMOID" or not centres or width <= 0:
+        return None
+    return Sigmoid(centres[0], width, min(max((stored_range[1] - stored_range[0]).bit_length(), 12), 16))
 
 
 def _low_is_white(tags: Tags, presentation: Lut | None, polarity: Polarity | None) -> bool:

@@ -63,6 +63,19 @@ OTHER_BODY_PART = "not a chest by its tags; correct BodyPartExamined if it is on
 NOT_FRONTAL = "a lateral, oblique or decubitus view; correct ViewPosition if it is PA or AP"
 COLOUR = "a colour picture; export it in greyscale if it is a radiograph"
 COPY = "a copy of another file (same SOPInstanceUID); nothing to mend"
+QUALITY_CONTROL = "a quality-control image, by its tags; nothing to fix"
+DUAL_ENERGY = "a bone-only or soft-tissue image, derived from another; export the standard radiograph"
+CAD_CAPTURE = "the marked-up result of a detection program; export the original radiograph"
+
+# Skipped by the picture check
+_OR_ACCEPT = "if that is wrong, name the file with `accept`"
+LOOKS_LATERAL = f"the picture does not look like a frontal view; {_OR_ACCEPT}"
+NO_CHEST = f"the picture does not look like a chest radiograph; {_OR_ACCEPT}"
+NEGATIVE = "the picture is a negative, with bone dark; correct the file, or use `negative` if all are"
+TURNED_90, TURNED_180, TURNED_270 = (
+    f"the picture is turned {degrees} degrees clockwise; correct the file, or use `turned: {degrees}` if all are"
+    for degrees in (90, 180, 270)
+)
 
 # Quarantined
 EMPTY = "the file is empty; copy it again"
@@ -82,7 +95,10 @@ POLARITY = (
     "look at `cxr inspect --png DIR --polarity photometric`, then set the centre's polarity"
 )
 NO_PHOTOMETRIC = "PhotometricInterpretation is missing or unknown, so polarity is too; export the file again"
-NO_PATIENT = "no patient id, so it cannot be split by patient; add a patient column to the label sheet"
+NO_PATIENT = (
+    "no patient id, so it cannot be split by patient; "
+    "add a patient column to the label sheet, or give the centre `one_image_per_patient: true`"
+)
 UNREADABLE = "the file could not be opened; check its permissions, and that it is no broken link"
 CRASHED = "the decoder crashed on this file; export it again, uncompressed"
 INTERRUPTED = "reading it failed or was killed, perhaps for lack of memory; the next run tries it again"

@@ -12,7 +12,8 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import encapsulate
 from pydicom.tag import Tag
 
-from workloads.cohort.radiograph import Rejected, read_radiograph
+from workloads.cohort.radiograph import Rejected
+from workloads.cohort.radiograph.read import decode
 
 
 def picture(rows=30, columns=22, bits=12):
@@ -81,12 +82,12 @@ def dicom(array=PICTURE, syntax=uid.ExplicitVRLittleEndian, frame=None, fragment
 
 
 def assert_reads_as(data, expected=PICTURE, tolerance=0, polarity=None):
-    pixels = read_radiograph(data, polarity).pixels
+    pixels = decode(data, polarity).pixels
     assert pixels.dtype == np.uint16
     np.testing.assert_allclose(pixels.astype(int), expected, rtol=0, atol=tolerance)
 
 
 def outcome(data):
     with pytest.raises(Rejected) as caught:
-        read_radiograph(data)
+        decode(data)
     return caught.value.verdict, caught.value.reason

@@ -5,10 +5,11 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
-from pydicom.pixels import apply_modality_lut, apply_voi
+from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dicom, outcome, table, words
-from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.read import decode
 
 SQUARES = np.arange(4096) ** 2 // 256
 FALLING = 4095 - np.arange(4096)
@@ -192,9 +193,21 @@ def test_a_picture_with_nothing_inside_its_shutter_is_blank():
 
 def test_steps_say_what_was_done():
     data = dicom(VOILUTSequence=table(SQUARES), ShutterShape="CIRCULAR", **CIRCLE, **MONO1)
-    assert read_radiograph(data).steps == (
+    assert decode(data).steps == (
         "DICOM, uncompressed, 12 bits",
         "blackened outside the shutter",
         "VOI LUT applied",
         "inverted",
     )
+
+
+@pytest.mark.parametrize("photometric", ["MONOCHROME2", "MONOCHROME1"])
+def test_a_sigmoid_window_agrees_with_pydicom(photometric):
+    window = {"VOILUTFunction": "SIGMOID", "WindowCenter": [1800, 5], "WindowWidth": [2500, 5]}
+    data = dicom(**window, PhotometricInterpretation=photometric)
+    shown = apply_windowing(PICTURE, pydicom.dcmread(BytesIO(data)))
+    assert_reads_as(data, shown - shown.min() if photometric == "MONOCHROME2" else shown.max() - shown, tolerance=1)
+
+
+def test_a_sigmoid_without_a_width_is_ignored():
+    assert_reads_as(dicom(VOILUTFunction="SIGMOID", WindowCenter=1800, WindowWidth=0))

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.workloads.cohort.radiograph.made import dicom
-from workloads.cohort.radiograph import read_radiograph
+from workloads.cohort.radiograph.read import decode
 
 
 def header(**attributes):
-    return read_radiograph(dicom(**attributes)).header
+    return decode(dicom(**attributes)).header
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, outcome, picture
-from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.read import decode
 
 GREY = picture(bits=8)
 
@@ -48,14 +49,14 @@ def test_a_picture_stands_as_a_viewer_shows_it(kind, orientation):
     data = saved(Image.fromarray(GREY), kind, quality=100, exif=exif)
     shown = np.asarray(ImageOps.exif_transpose(Image.open(BytesIO(data))))
     assert_reads_as(data, shown - shown.min())
-    header = read_radiograph(data).header
+    header = decode(data).header
     assert (header.format, header.rows, header.columns) == (kind.lower(), *shown.shape)
 
 
 def test_a_thumbnail_does_not_stand_in_for_a_missing_end():
     thumbnail = saved(Image.fromarray(GREY[::4, ::4]), "JPEG")
     data = saved(Image.fromarray(GREY), "JPEG", comment=thumbnail)
-    assert read_radiograph(data).pixels.shape == GREY.shape
+    assert decode(data).pixels.shape == GREY.shape
     assert outcome(data[:-20]) == ("quarantined", verdicts.CUT_SHORT)
 
 
@@ -68,3 +69,11 @@ def test_a_photograph_is_skipped(kind):
 @pytest.mark.parametrize("kind", ["TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000"])
 def test_other_image_formats_say_so(kind):
     assert outcome(saved(Image.fromarray(GREY), kind)) == ("quarantined", verdicts.OTHER_FORMAT)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+def test_an_even_colour_cast_is_taken_off_but_a_heat_map_is_skipped(kind):
+    tinted = (GREY[..., None] * [0.75, 0.9, 1]).astype(np.uint8)
+    assert np.corrcoef(decode(saved(Image.fromarray(tinted), kind)).pixels.ravel(), GREY.ravel())[0, 1] > 0.99
+    tinted[: len(tinted) // 2, :, 0] = 255
+    assert outcome(saved(Image.fromarray(tinted), kind)) == ("skipped", verdicts.COLOUR)

@@ -19,7 +19,8 @@ from tests.workloads.cohort.radiograph.made import (
     picture,
     table,
 )
-from workloads.cohort.radiograph import Rejected, read_radiograph, verdicts
+from workloads.cohort.radiograph import Rejected, verdicts
+from workloads.cohort.radiograph.read import decode
 
 REASONS = {value for name, value in vars(verdicts).items() if name.isupper() and isinstance(value, str)}
 JPEG = imagecodecs.jpeg8_encode(PICTURE, lossless=True, bitspersample=12)
@@ -92,7 +93,7 @@ def test_damage_gives_a_picture_or_a_reason_from_the_vocabulary(data, changes):
     for position, value in changes:
         damaged[position % len(data)] = value
     try:
-        image = read_radiograph(bytes(damaged))
+        image = decode(bytes(damaged))
     except Rejected as rejected:
         assert rejected.reason in REASONS
     else:
@@ -138,7 +139,7 @@ def test_running_out_of_memory_is_no_verdict_on_the_file(monkeypatch):
 
     monkeypatch.setattr(imagecodecs, "jpeg8_decode", exhausted)
     with pytest.raises(MemoryError):
-        read_radiograph(dicom(syntax=uid.JPEGLosslessSV1, frame=JPEG))
+        decode(dicom(syntax=uid.JPEGLosslessSV1, frame=JPEG))
 
 
 def test_nothing_from_a_file_is_logged_or_warned_of(caplog, capfd):
@@ -146,6 +147,6 @@ def test_nothing_from_a_file_is_logged_or_warned_of(caplog, capfd):
     chunk = b"iCCP" + b"SECRET\0\0" + zlib.compress(b"short" * 40)
     png = PNG[:33] + struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) + PNG[33:]
     with caplog.at_level(logging.DEBUG), warnings.catch_warnings(record=True, action="always") as warned:
-        assert read_radiograph(data).header.view == "PA"
+        assert decode(data).header.view == "PA"
         assert_reads_as(png)
     assert (caplog.text, warned, *capfd.readouterr()) == ("", [], "", "")

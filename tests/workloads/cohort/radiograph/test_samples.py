@@ -5,7 +5,8 @@ from pydicom import uid
 from pydicom.pixels import convert_color_space
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dicom, outcome, picture, words
-from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.read import decode
 
 SIGNED = PICTURE.astype(np.int16) - 2048
 GREY = picture(bits=8)
@@ -191,7 +192,7 @@ def test_a_photograph_is_skipped_but_a_coloured_mark_is_not():
     photograph, marked = np.dstack([GREY, GREY // 2, GREY // 3]), RGB.copy()
     marked[5:8, 5:8] = 255, 0, 0
     assert outcome(dicom(photograph)) == ("skipped", verdicts.COLOUR)
-    assert read_radiograph(dicom(marked)).pixels[6, 6] == round(0.299 * 255)
+    assert decode(dicom(marked)).pixels[6, 6] == round(0.299 * 255)
 
 
 def test_a_grey_palette_is_looked_up():

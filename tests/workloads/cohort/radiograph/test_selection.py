@@ -2,7 +2,8 @@ import pytest
 from pydicom import uid
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dataset, dicom, outcome
-from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph.read import decode
 
 
 def coded(value, meaning):
@@ -31,7 +32,7 @@ def korean(text, encoding):
     ],
 )
 def test_frontal_and_unknown_views_are_kept(attributes, view):
-    assert read_radiograph(dicom(**attributes)).header.view == view
+    assert decode(dicom(**attributes)).header.view == view
 
 
 @pytest.mark.parametrize(
@@ -84,3 +85,40 @@ def test_what_may_be_a_chest_radiograph_is_kept(attributes):
 )
 def test_other_objects_are_skipped_with_their_reason(attributes, reason):
     assert outcome(dicom(**attributes)) == ("skipped", reason)
+
+
+DERIVED = ["DERIVED", "SECONDARY"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "reason"),
+    [
+        ({"QualityControlImage": "YES"}, verdicts.QUALITY_CONTROL),
+        ({"QualityControlSubject": "YES"}, verdicts.QUALITY_CONTROL),
+        ({"ImageType": ["DERIVED", "PRIMARY", "", "SOFT_TISSUE"]}, verdicts.DUAL_ENERGY),
+        ({"ImageType": ["DERIVED", "PRIMARY", "BONE", "X"]}, verdicts.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "SeriesDescription": "Chest PA Bone"}, verdicts.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "DerivationDescription": "Dual energy subtraction"}, verdicts.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "SeriesDescription": "Chest CAD"}, verdicts.CAD_CAPTURE),
+        ({"SeriesDescription": "PANORAMIC - TEETH"}, verdicts.OTHER_BODY_PART),
+        ({"BodyPartExamined": "RIB", "SeriesDescription": "Chest PA"}, verdicts.OTHER_BODY_PART),
+        ({"ViewPosition": "SWIMMERS"}, verdicts.NOT_FRONTAL),
+    ],
+)
+def test_what_is_no_ordinary_radiograph_is_skipped(attributes, reason):
+    assert outcome(dicom(**attributes)) == ("skipped", reason)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"QualityControlImage": "NO", "ImageType": DERIVED},
+        {"ImageType": ["DERIVED", "PRIMARY"], "SeriesDescription": "Chest dual energy, standard"},
+        {"ImageType": ["DERIVED", "PRIMARY"], "SeriesDescription": "Chest, known CAD"},
+        {"ImageType": ["ORIGINAL", "PRIMARY"], "SeriesDescription": "Chest soft tissue"},
+        {"BodyPartExamined": ("CS", b"T?RAX")},
+        {"BodyPartExamined": "RINTAKEHA", "SeriesDescription": "Chest PA"},
+    ],
+)
+def test_a_like_word_costs_no_radiograph(attributes):
+    assert decode(dicom(**attributes)).pixels.any()

@@ -1,0 +1,1 @@
+"""Fit the network of the picture check, and measure it."""
