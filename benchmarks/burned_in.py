@@ -117,9 +117,8 @@ def main() -> None:
     start = time.process_time()
     on, touching = np.sum([on_lungs(resize(pixels, arguments.size)) for pixels in pictures], axis=0)
     seconds = (time.process_time() - start) / len(pictures)
-    print(
-        f"{len(pictures)} as they are: {on} have a patch on a lung, {touching} touching one; {1000 * seconds:.0f} ms each"
-    )
+    print(f"{len(pictures)} as they are: {on} have a patch on a lung, and {touching} one that touches a lung")
+    print(f"{1000 * seconds:.0f} ms a picture")
 
 
 if __name__ == "__main__":

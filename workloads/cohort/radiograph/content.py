@@ -1,7 +1,7 @@
 """The picture check: what the pixels show, whatever the tags say.
 
-A small network, which OpenCV runs, sorts a thumbnail into CLASSES. It was fitted by benchmarks/picture_check to the
-phantom, to drawings, and to frontals of ChestX-ray14 (Wang et al. 2017, NIH Clinical Center).
+A small network, which OpenCV runs, sorts a thumbnail into CLASSES. It was fitted by benchmarks/fit_picture_check.py to
+the phantom, to drawings, and to frontals of ChestX-ray14 (Wang et al. 2017, NIH Clinical Center).
 """
 
 import threading

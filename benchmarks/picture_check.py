@@ -1,6 +1,6 @@
 """What the picture check refuses, of a study's frontals as they are, turned and inverted, and of a folder of laterals.
 
-python -m benchmarks.picture_check.measure study.yaml LATERALS
+python -m benchmarks.picture_check study.yaml LATERALS
 """
 
 import argparse
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.picture_check.fit import is_held_out
+from benchmarks.fit_picture_check import is_held_out
 from orchestrator.study import load_study
 from workloads.cohort.radiograph.content import CLASSES, doubt
 from workloads.cohort.radiograph.read import decode

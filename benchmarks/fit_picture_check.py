@@ -1,6 +1,6 @@
 """Fit the picture check's network, and write it into the package. It takes about ten minutes on one core.
 
-    python -m benchmarks.picture_check.fit IMAGES
+    python -m benchmarks.fit_picture_check IMAGES
 
 IMAGES is a folder of ChestX-ray14's frontals (Wang et al. 2017, NIH Clinical Center) under NIH's own names, which
 begin with the patient's number. Every fifth patient is held out, for choosing the threshold.
@@ -16,7 +16,7 @@ import torch
 from numpy.random import Generator
 from torch import nn
 
-from benchmarks.picture_check import drawn
+from benchmarks import drawn_pictures as drawn
 from workloads.cohort.radiograph import content
 from workloads.cohort.radiograph.read import decode
 from workloads.phantom.cohort import plan_exams

@@ -1,1 +1,0 @@
-"""Fit the network of the picture check, and measure it."""
