@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from orchestrator.clock import Clock
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import cluster_nodes, plan_trials
 from orchestrator.planning import stages_of
@@ -36,7 +37,7 @@ def whole(search: Search, trials: list[dict[str, Any]], folder: Location) -> lis
     def run(trial: dict[str, Any]) -> float:
         study = search.study_with(trial["values"]).model_copy(update={"storage": folder / str(trial["number"])})
         *_, last = stages = stages_of(study, search.cohort)
-        run_job(Job(study.name, search.cohort.location, tuple(stages)), lambda: workers, lambda: None)
+        list(run_job(Job(study.name, search.cohort.location, tuple(stages)), lambda: workers, Clock("trial")))
         return search.objective(last.logits(last.history().best_epoch))
 
     with ThreadPoolExecutor(concurrent) as pool:

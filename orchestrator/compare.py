@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 from math import prod
 from pathlib import PurePath
 
+from orchestrator import migration
 from orchestrator.pipeline import run_study
 from orchestrator.runs import Run
 from orchestrator.study import Study, load_study
@@ -19,7 +19,6 @@ from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.evaluation import arms
 from workloads.evaluation.comparison import Comparison, compare
-from workloads.evaluation.scores import Scores
 from workloads.evaluation.settings import EvaluationSettings
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
@@ -93,15 +92,16 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     folders = [run.folder for each in runs.values() for run in each]
     if len(set(folders)) < len(folders):
         raise InputError(SAME_RUN)
-    cohort_at = cache(Cohort.open)
-    loaded = [
-        arms.Arm(name, [_load(run, cohort_at(run.storage / run.cohort)) for run in each]) for name, each in runs.items()
-    ]
+    loaded = [arms.Arm(name, list(map(_load, each))) for name, each in runs.items()]
     comparison = compare(loaded, settings)
     first = next(iter(runs.values()))[0]
     key = fingerprint([(name, [run.token for run in each]) for name, each in runs.items()], settings.resamples)
     page = first.storage / "comparisons" / key / "comparison.html"
-    page.write_bytes(render_comparison(comparison, cohort_at(first.storage / first.cohort)))
+    cohort = _cohort_of(first).with_stored_pictures()
+    pictures = cohort.has_pictures and all(
+        run.settings.get("pictures") != "false" for each in runs.values() for run in each
+    )
+    page.write_bytes(render_comparison(comparison, cohort, pictures))
     (page.parent / "comparison.json").write_json(comparison.summary())
     uri = uri or uri_beside(first.recorded_at(), first.storage)
     mlflow = Follower(uri, lambda uri: ComparisonRecord(uri, first.study, page.parent, comparison), page.parent)
@@ -118,12 +118,20 @@ def _numbered(names: Sequence[str]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
 
 
-def _load(run: Run, cohort: Cohort) -> arms.Run:
-    if run.results() is None:
-        raise InputError(f"The run in {run.folder} has not finished. Resume it with the command that began it.")
-    scores, model = Scores.load(run.storage / run.scores), SavedModel.open(run.model)
+def _cohort_of(run: Run) -> Cohort:
+    try:
+        return run.open_cohort()
+    except InputError:
+        if cohort := migration.cohort_of(run):
+            return cohort
+        raise
+
+
+def _load(run: Run) -> arms.ScoredRun:
+    run.results()  # refuses one that is unfinished or damaged
+    cohort, scores, model = _cohort_of(run), run.test_scores(), SavedModel.open(run.model)
     points, seen = model.operating_points, frozenset(model.seen())
-    return arms.Run(
+    return arms.ScoredRun(
         cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories(), seen, run.settings
     )
 

@@ -1,13 +1,20 @@
-"""One writer at a time for a folder of the storage. A holder that dies gives the folder up by itself."""
+"""One writer at a time for a folder of the storage, on any disk or object store.
+
+Guarantee: of two processes that both believe they hold a folder, the earlier one stops.
+
+Claims are numbered files that only one process can create, and the highest number holds. A holder renews its own
+claim, so a write that arrives late can never displace a successor's.
+"""
 
 import logging
 import os
+import platform
 import random
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,70 +23,123 @@ from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
+FOLDER = ".lease"
 HEARTBEAT_SECONDS = 3.0
 EXPIRY_SECONDS = 20.0
+DOUBT_SECONDS = 17.0  # without a renewal, after which a holder stops: before anyone may take over
+RELEASED = "released"
 
 
 @contextmanager
 def lease(folder: Location, what: str) -> Iterator[None]:
     """Hold `folder`, first waiting for whoever else is working on `what`."""
-    hold = _lock_file if folder.is_local else _claim_object
-    with hold(folder, f"Another process is working on {what}. Waiting for it to finish."):
-        yield
+    waiting = False
+    while True:
+        with try_lease(folder) as held:
+            if held:
+                yield
+                return
+        if not waiting:
+            log.warning("Another process is working on %s. Waiting for it to finish.", what)
+        waiting = True
+        time.sleep(random.uniform(0.1, 0.3 if folder.is_local else 2))
 
 
 @contextmanager
-def _lock_file(folder: Location, waiting: str) -> Iterator[None]:
-    Path(folder.path).mkdir(parents=True, exist_ok=True)
-    lock = FileLock(Path(folder.path, ".lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.warning(waiting)
-        lock.acquire(poll_interval=0.2)
-    try:
-        yield
-    finally:
-        lock.release()
+def try_lease(folder: Location) -> Iterator[bool]:
+    """Hold `folder` if nobody else does."""
+    claims = folder / FOLDER
+    with ExitStack() as stack:
+        # A file lock ends with its process, so a holder on this machine need not be waited for once it has died.
+        # It cannot replace the claims: on GPFS and some Lustre mounts it keeps out no other machine.
+        try:
+            machine = stack.enter_context(_file_lock(claims)) if folder.is_local else ""
+        except Timeout:
+            yield False
+            return
+        holder = f"{machine} {uuid.uuid4().hex}".encode()
+        if claim := _claim(claims, holder, machine):
+            stack.enter_context(_renewing(claim, holder))
+        yield claim is not None
 
 
 @contextmanager
-def _claim_object(folder: Location, waiting: str) -> Iterator[None]:
-    """Object stores have no locks, but list what was just written: write a claim, and hold if it is alone."""
-    claim = folder / ".claims" / uuid.uuid4().hex
-    if not _stake(claim):
-        log.warning(waiting)
-        while not _stake(claim):
-            time.sleep(random.uniform(0.5, 2))
-    released = threading.Event()
-    heart = threading.Thread(target=_renew, args=(claim, released), daemon=True)
-    heart.start()
+def _file_lock(claims: Location) -> Iterator[str]:
+    """Yields a name for this lock under this kernel."""
+    Path(claims.path).mkdir(parents=True, exist_ok=True)
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    with FileLock(Path(claims.path, "lock"), timeout=0):
+        yield boot.read_text().strip() if boot.exists() else platform.node()
+
+
+def _claim(claims: Location, holder: bytes, machine: str) -> Location | None:
+    last = max(_numbers(claims), default=0)
+    with suppress(FileNotFoundError):  # a successor has just cleared it away
+        if last and not _has_ended(claims / str(last), machine):
+            return None
+        claim = claims / str(last + 1)
+        if claim.create(holder) and _holds(claim, holder):
+            for number in _numbers(claims) - {last + 1}:
+                (claims / str(number)).delete()
+            return claim
+    return None
+
+
+def _has_ended(claim: Location, machine: str) -> bool:
+    holder = claim.read_bytes().decode(errors="replace")  # this also refreshes what NFS has cached of its times
+    if holder == RELEASED or (machine and holder.startswith(f"{machine} ")):
+        return True
+    (claim.parent / "now").write_bytes(b"")  # the store's clock, so the nodes' clocks need not agree
+    seconds = {file.path: file.modified_ns / 1e9 for file in claim.parent.files()}
+    return seconds["now"] - seconds.get(claim.name, seconds["now"]) >= EXPIRY_SECONDS
+
+
+def _numbers(claims: Location) -> set[int]:
+    return {int(file.path) for file in claims.files() if file.path.isdecimal()}
+
+
+def _holds(claim: Location, holder: bytes) -> bool:
+    """The content is read too, since a store without conditional writes lets two processes create one claim."""
+    return max(_numbers(claim.parent), default=0) == int(claim.name) and claim.read_bytes() == holder
+
+
+@contextmanager
+def _renewing(claim: Location, holder: bytes) -> Iterator[None]:
+    """One thread renews the claim. Another counts the time since, as a renewal may hang."""
+    released, doubt = threading.Event(), 0.0
+
+    def renew() -> None:
+        nonlocal doubt
+        while not released.wait(HEARTBEAT_SECONDS):
+            before = doubt
+            try:
+                if not _holds(claim, holder) and not released.is_set():
+                    _stop(f"Another process has taken over {claim.parent.parent}")
+                os.utime(claim.path) if claim.is_local else claim.write_bytes(holder)
+                doubt -= before
+            except OSError as error:
+                log.warning("Could not renew the claim on %s: %s", claim.parent.parent, error)
+
+    def count() -> None:
+        # In ticks, so that a laptop that slept first looks whether anyone took over.
+        nonlocal doubt
+        while not released.wait(tick := HEARTBEAT_SECONDS / 6):
+            if (doubt := doubt + tick) >= DOUBT_SECONDS:
+                _stop(f"The claim on {claim.parent.parent} could not be renewed, so another process may take over")
+
+    threads = [threading.Thread(target=each, daemon=True) for each in (renew, count)]
+    for thread in threads:
+        thread.start()
     try:
         yield
     finally:
         released.set()
-        heart.join()
-        claim.delete()
+        threads[0].join(HEARTBEAT_SECONDS)
+        with suppress(OSError):  # then it expires
+            if claim.exists():
+                claim.write_bytes(RELEASED.encode())
 
 
-def _stake(claim: Location) -> bool:
-    claim.write_bytes(b"held")
-    written = {entry.path: entry.modified_ns / 1e9 for entry in claim.parent.files()}
-    now = written.pop(claim.name)  # the store's clock, so the nodes' clocks need not agree
-    if any(now - then < EXPIRY_SECONDS for then in written.values()):
-        claim.delete()
-        return False
-    for expired in written:
-        (claim.parent / expired).delete()
-    return True
-
-
-def _renew(claim: Location, released: threading.Event) -> None:
-    while not released.wait(HEARTBEAT_SECONDS):
-        try:
-            if not claim.exists():
-                log.error("This process stalled and another took over %s. Stopping.", claim.parent.parent)
-                os._exit(1)  # any further write could undo the new holder's
-            claim.write_bytes(b"held")
-        except OSError as error:
-            log.warning("Could not renew the claim on %s: %s", claim.parent.parent, error)
+def _stop(cause: str) -> None:
+    log.error("%s. Stopping. The same command resumes the work.", cause)
+    os._exit(1)  # any further write could undo the new holder's

@@ -1,25 +1,24 @@
-"""The main job. Each step finds its output in the storage if it is there, so the same call also resumes."""
+"""The five steps. Each finds its output in the storage if it is there, so the same call also resumes."""
 
 import logging
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
-from orchestrator.check.preflight import require_ready
+from orchestrator.check.preflight import after_trying_network, require_ready
 from orchestrator.clock import Clock
-from orchestrator.cluster.resources import cluster_nodes, plan_workers
-from orchestrator.console import progress
-from orchestrator.ingest.run import ingest
+from orchestrator.ingest.run import build_cohort, ingest, ingest_files, read_study_sheets
 from orchestrator.lease import lease
-from orchestrator.planning import plan_evaluation, plan_training
-from orchestrator.pretrained import pretrained_weights
+from orchestrator.planning import Plan, plan_evaluation, plan_training
+from orchestrator.resume import AUTO, Launch, is_running
 from orchestrator.runs import Results, Run
 from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecord
-from orchestrator.train.job import Job
-from orchestrator.train.run import QUEUEING, run_job
+from orchestrator.train.run import QUEUEING, score, train
 from workloads.cohort.store import Cohort
+from workloads.evaluation.scores import Scores
 from workloads.learning.model import SavedModel
 
 log = logging.getLogger(__name__)
@@ -33,61 +32,66 @@ class Finished:
     tracking_uri: str
 
 
-def run_study(study: Study, title: str | None = None) -> Finished:
-    """Ingest, train on patches and then on whole images, score, judge each centre, and record."""
-    clock = Clock("checks")
+def run_study(study: Study, title: str | None = None, resume: str = AUTO, command: str = "cxr run STUDY") -> Finished:
+    clock, launch = Clock("checks"), Launch.of(study, resume)
     require_ready(study)
-    clock.turn_to("fetching weights")
-    pretrained_weights(study.model, study.storage)  # if they are missing, say so before a long ingest
     clock.turn_to("ingest")
-    cohort = ingest(study).cohort
-    job, run = plan_training(study, cohort, title)
-    return _carry_out(study, cohort, job, run, clock)
+    if not (cohort := launch.kept_cohort):
+        sheets = read_study_sheets(study)
+        files = ingest_files(study, after_trying_network(study))  # 1. files become shards, on Ray Data
+        cohort = build_cohort(study, sheets, files).cohort  # 2. labels, lesions, patients and the split
+    return _train_score_evaluate(plan_training(study, cohort, title, launch.warnings()), clock, launch, command)
+
+
+def _train_score_evaluate(plan: Plan, clock: Clock, launch: Launch | None = None, command: str = "") -> Finished:
+    with _opened(plan, clock, launch, command) as (run, mlflow, warnings):
+        if not run.is_finished:
+            with mlflow.following():
+                train(plan.study, plan.job, clock, mlflow.wake)  # 3. patches, then whole images, on Ray Train
+                scores = score(plan.study, plan.job, plan.cohort, clock)  # 4. validation and test images
+                _evaluate(plan, run, scores, clock)  # 5. each centre's results, the report and the model
+        clock.turn_to("MLflow")
+        run_id, results = mlflow.finish(), run.results()
+    log.info("%s", clock)
+    return Finished(run, replace(results, warnings=[*dict.fromkeys(warnings + results.warnings)]), run_id, mlflow.uri)
 
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
-    """The same without the training."""
+    """The same steps, with nothing to train."""
     clock, study = Clock("checks"), study.model_copy(update={"model": model.network})
     require_ready(study)
     clock.turn_to("ingest")
-    cohort = ingest(study).cohort
-    job, run = plan_evaluation(study, cohort, model, all_images)
-    return _carry_out(study, cohort, job, run, clock, model)
+    return _train_score_evaluate(plan_evaluation(study, ingest(study).cohort, model, all_images), clock)
 
 
-def _carry_out(
-    study: Study, cohort: Cohort, job: Job, run: Run, clock: Clock, model: SavedModel | None = None
-) -> Finished:
-    uri = tracking_uri(study.tracking.uri, study.storage)
+@contextmanager
+def _opened(plan: Plan, clock: Clock, launch: Launch | None, command: str) -> Iterator[tuple[Run, Follower, list[str]]]:
+    """Give the warnings, and hold the run."""
+    warnings = list(plan.warnings)
+    if left := launch and launch.left_behind(plan.run, plan.cohort, command):
+        warnings.append(left[1])
+        if not is_running(left[0]):
+            _follower(plan.study, left[0], plan.cohort).close("KILLED")
+    for warning in warnings:
+        log.warning("Warning: %s", warning)
     clock.turn_to(QUEUEING)
-    with lease(run.folder, "this run"):
-        run = run.begin()
-        mlflow = Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
-        if (results := run.results()) is None:
-            with mlflow.following():
-                _work(study, job, clock)
-                clock.turn_to("evaluation and report")
-                results = _judge(run, study, cohort, job, model)
-                run.seconds_file.write_json(clock.seconds())
-                clock.turn_to("MLflow")
-        clock.turn_to("MLflow")
-        run_id = mlflow.finish()
-    log.info("%s", clock)
-    return Finished(run, results, run_id, uri)
+    with lease(plan.run.folder, "this run"):
+        run = launch.begin(plan.run) if launch else plan.run.begin()
+        run.repair()
+        yield run, _follower(plan.study, run, plan.cohort), warnings
+        if launch:
+            launch.end(run)
 
 
-def _work(study: Study, job: Job, clock: Clock) -> None:
-    with progress() as bars:
-        run_job(
-            job,
-            lambda: plan_workers(study.train.workers, cluster_nodes(), job.most_workers),
-            lambda: import_module("orchestrator.judge"),  # a slow import, done while the workers start
-            clock,
-            bars,
-        )
+def _follower(study: Study, run: Run, cohort: Cohort) -> Follower:
+    uri = tracking_uri(study.tracking.uri, study.storage)
+    return Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
 
 
-def _judge(run: Run, study: Study, cohort: Cohort, job: Job, model: SavedModel | None) -> Results:
-    from orchestrator.judge import judge_model, judge_training
+def _evaluate(plan: Plan, run: Run, scores: Scores, clock: Clock) -> None:
+    clock.turn_to("evaluation and report")
+    from orchestrator.evaluate import evaluate_run
 
-    return judge_model(run, study, cohort, model) if model else judge_training(run, study, cohort, job.stages[-1])
+    results = evaluate_run(plan, run, scores)
+    run.seconds_file.write_json(clock.seconds())
+    run.finish(results)

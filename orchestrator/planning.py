@@ -3,7 +3,7 @@
 import json
 import platform
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -13,15 +13,27 @@ from orchestrator.study import Study
 from orchestrator.train.job import Job, Scoring
 from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
+from workloads.cohort.summary import unused_split_settings
+from workloads.cohort.warnings import cohort_warnings
 from workloads.errors import InputError
 from workloads.evaluation.leaks import leaked_patients
 from workloads.evaluation.sample import require_shared_finding
+from workloads.evaluation.settings import EVALUATION_VERSION
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
 from workloads.learning.stage import Stage, plan_stages
-from workloads.storage import Location
 
 PACKAGES = ("cxr-curriculum", "torch", "timm", "ray", "mlflow", "pydicom", "imagecodecs", "numpy")
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    cohort: Cohort
+    job: Job
+    run: Run
+    warnings: list[str]  # what weakens the result; they reach MLflow, so they hold no path
+    model: SavedModel | None = None  # to evaluate, where nothing is trained
 
 
 def stages_of(study: Study, cohort: Cohort) -> list[Stage]:
@@ -30,18 +42,24 @@ def stages_of(study: Study, cohort: Cohort) -> list[Stage]:
     return plan_stages(cohort, study.model, study.train, study.loss, seed=study.seed, pretrained=pretrained, root=root)
 
 
-def plan_training(study: Study, cohort: Cohort, title: str | None) -> tuple[Job, Run]:
+def plan_training(study: Study, cohort: Cohort, title: str | None, warnings: list[str]) -> Plan:
     stages = tuple(stages_of(study, cohort))
     last = stages[-1]
-    scores = last.folder / "scores.npz"
-    scoring = Scoring(study.model, len(cohort.findings), last.weights, ("validation", "test"), scores)
+    scoring = Scoring(study.model, len(cohort.findings), last.weights, ("validation", "test"), study.storage / "scores")
     job = Job(study.name, cohort.location, stages, scoring)
-    run = _describe(study, cohort, job, scores, public_settings(study))
+    unused = [f"split.{name}" for name in unused_split_settings(cohort.summary)]
+    settings = {key: value for key, value in public_settings(study).items() if key not in unused}
+    run = _describe(study, cohort, job, last.folder.name, settings)
     kind = study.recipe if study.train.curriculum else f"{study.recipe}-baseline"
-    return job, replace(run, title=title or f"{kind}-{run.title}")
+    learnt_from = {case.centre for split in SPLITS[:2] for case in last.cases(cohort, split)}
+    trained_on = tuple(centre for centre in last.centres if centre in learnt_from)
+    warnings = [*warnings, *cohort_warnings(cohort.summary)]
+    if study.train.curriculum and len(stages) == 1:
+        warnings.append("No training image has a drawn lesion, so there is no patch stage.")
+    return Plan(study, cohort, job, replace(run, title=title or f"{kind}-{run.title}", trained_on=trained_on), warnings)
 
 
-def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> tuple[Job, Run]:
+def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> Plan:
     """Refuses a model that learnt from any patient whom it would be tested on."""
     splits = SPLITS if all_images else ("test",)
     if not any(case.split in splits for case in cohort.cases):
@@ -55,27 +73,28 @@ def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images:
     # Workers on other nodes can read the storage, but perhaps not the model's folder.
     weights = keep_weights(model.weights.read_bytes(), study.storage)
     network = model.network.model_dump(exclude={"weights"})
-    scores = study.storage / "scores" / fingerprint(weights.name, network, cohort.fingerprint, splits) / "scores.npz"
-    job = Job(study.name, cohort.location, (), Scoring(model.network, len(model.findings), weights, splits, scores))
+    scoring = Scoring(model.network, len(model.findings), weights, splits, study.storage / "scores")
+    job = Job(study.name, cohort.location, (), scoring)
     settings = dict(_flat(network, "model.")) | {
+        "pictures": json.dumps(study.pictures),
         "model.cohort": model.cohort,
         "model.operating_points": fingerprint(model.operating_points.to_json()),
     }
-    run = _describe(study, cohort, job, scores, settings)
-    return job, replace(run, title=f"evaluate-{run.title}", trained_on=model.centres, all_tested=all_images)
+    run = _describe(study, cohort, job, [weights.name, settings, splits], settings)
+    run = replace(run, title=f"evaluate-{run.title}", trained_on=model.centres, all_tested=all_images)
+    return Plan(study, cohort, job, run, cohort_warnings(cohort.summary), model)
 
 
-def _describe(study: Study, cohort: Cohort, job: Job, scores: Location, settings: dict[str, str]) -> Run:
-    """A run is one set of scores, judged in one way, for one study."""
-    judged_by = study.evaluation.model_dump(), settings.get("model.operating_points")
-    key = fingerprint(study.name, within(study.storage, scores), judged_by)
+def _describe(study: Study, cohort: Cohort, job: Job, model: object, settings: dict[str, str]) -> Run:
+    """A run is one model on one cohort, evaluated in one way, for one study."""
+    evaluation = EVALUATION_VERSION, study.evaluation.model_dump(), study.pictures
+    key = fingerprint(study.name, model, cohort.fingerprint, evaluation)
     return Run(
         folder=study.storage / "runs" / key,
         study=study.name,
         title=key[:6],
         cohort=within(study.storage, cohort.location),
         stages=tuple(within(study.storage, stage.folder) for stage in job.stages),
-        scores=within(study.storage, scores),
         trained_on=study.training_centres,
         settings=settings | {"cohort": cohort.fingerprint} | versions(),
     )

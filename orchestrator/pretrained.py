@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
-from pathlib import Path
+from contextlib import suppress
 
-from workloads.errors import CxrError, InputError, suggestion
+from workloads.errors import CxrError, Damaged, InputError, suggestion
 from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
@@ -17,21 +17,44 @@ HUB_SECONDS = 15
 
 def pretrained_weights(model: ModelSettings, storage: Location) -> Location | None:
     """A copy of the weights, named for its content. None only where the study asks for a random start."""
+    if (source := find_weights(model, storage)) is None:
+        return None
+    copy = keep_weights(_read(source), storage)
+    if model.weights == "imagenet":
+        _pointer(model, storage).write_json(copy.name)
+    return copy
+
+
+def find_weights(model: ModelSettings, storage: Location) -> Location | None:
+    """Where they can be read: the user's file, the storage's copy, or the hub's cache. The storage is not written."""
     if model.weights == "none":
         return None
     if model.weights != "imagenet":
-        return keep_weights(_read(Location(model.weights)), storage)
-    pointer = storage / "weights" / f"{model.backbone.replace('/', '_')}.json"
-    if not pointer.exists() or not (pointer.parent / pointer.read_json()).exists():
-        pointer.write_json(keep_weights(_download(model.backbone), storage).name)
-    return pointer.parent / pointer.read_json()
+        if not (file := Location(model.weights)).exists():
+            raise InputError(f"model.weights: {file} does not exist. Give `imagenet`, `none` or a weights file.")
+        return file
+    with suppress(FileNotFoundError, Damaged):
+        if _is_sound(copy := storage / "weights" / _pointer(model, storage).read_json()):
+            return copy
+    return _download(model.backbone)
 
 
 def keep_weights(data: bytes, storage: Location) -> Location:
-    copy = storage / "weights" / hashlib.sha256(data).hexdigest()[:16]
-    if not copy.exists():
+    if not _is_sound(copy := storage / "weights" / _name(data)):
         copy.write_bytes(data)
     return copy
+
+
+def _name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def _is_sound(copy: Location) -> bool:
+    return copy.exists() and _name(copy.read_bytes()) == copy.name
+
+
+def _pointer(model: ModelSettings, storage: Location) -> Location:
+    return storage / "weights" / f"{model.backbone.replace('/', '_')}.json"
 
 
 def _read(file: Location) -> bytes:
@@ -43,17 +66,17 @@ def _read(file: Location) -> bytes:
         ) from error
 
 
-def _download(backbone: str) -> bytes:
+def _download(backbone: str) -> Location:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     repository, name = _repository(backbone), "model.safetensors"
     if isinstance(cached := try_to_load_from_cache(repository, name), str):
-        return Path(cached).read_bytes()
+        return Location.of(cached)
     log.info("Fetching %s from huggingface.co.", repository)
     try:
         # The download would retry for minutes where a firewall drops its packets.
         get_hf_file_metadata(hf_hub_url(repository, name), timeout=HUB_SECONDS)
-        return Path(hf_hub_download(repository, name)).read_bytes()
+        return Location.of(hf_hub_download(repository, name))
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise CxrError(
             f"Cannot fetch the ImageNet weights {repository} ({type(error).__name__}). On a machine that can, "

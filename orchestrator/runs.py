@@ -1,19 +1,25 @@
 """A run's folder in the storage. Everything lands here first, and MLflow is filled from it."""
 
+import logging
 import uuid
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from workloads.checksums import CHECKSUMS, first_damaged, write_checksums
 from workloads.cohort.case import Case
-from workloads.cohort.store import Cohort
-from workloads.errors import InputError, require_format
+from workloads.cohort.store import MANIFEST, Cohort
+from workloads.errors import CxrError, Damaged, InputError, require_format
 from workloads.evaluation.history import History
 from workloads.evaluation.metrics import Metrics
+from workloads.evaluation.scores import Scores
 from workloads.storage import Location
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
-DESCRIPTION = "run.json"
+DESCRIPTION, RESULTS, SCORES, HISTORIES = "run.json", "results.json", "scores.npz", "histories.json"
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Results:
     centres: dict[str, Metrics]  # on the test split; a centre's pictures are under centres/<its position>/
     study: Metrics
     verdict: list[str]
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -28,13 +35,14 @@ class Run:
     folder: Location
     study: str
     title: str
-    cohort: str  # this and the next two are relative to the storage, which can so be moved
+    cohort: str  # this and the stages are relative to the storage, which can so be moved
     stages: tuple[str, ...]
-    scores: str
     trained_on: tuple[str, ...]
     settings: dict[str, str]
     all_tested: bool = False  # every image counts as a test image, whatever its split
     token: str = ""  # ties the folder to its MLflow run, even if a kill came before the run's id could be noted
+    sheets: dict[str, str] = field(default_factory=dict)  # by centre, a checksum of the sheets that it began with
+    scores: str = ""  # where they are, if not in its own folder
 
     @staticmethod
     def open(folder: Location) -> "Run":
@@ -47,10 +55,12 @@ class Run:
 
     def begin(self) -> "Run":
         """This run as the storage knows it, noted there if it is new."""
-        describe_once(
-            self.folder / DESCRIPTION, {name: each for name, each in asdict(self).items() if name != "folder"}
-        )
-        return Run.open(self.folder)
+        run = replace(self, token=self.token or uuid.uuid4().hex)
+        with suppress(CxrError):
+            run = replace(Run.open(self.folder), cohort=self.cohort, sheets=self.sheets)
+        described = {name: each for name, each in asdict(run).items() if name != "folder"}
+        (self.folder / DESCRIPTION).write_json({"format_version": FORMAT_VERSION, **described})
+        return run
 
     @property
     def storage(self) -> Location:
@@ -84,24 +94,50 @@ class Run:
     def cases(self, cohort: Cohort) -> Sequence[Case]:
         return [replace(case, split="test") for case in cohort.cases] if self.all_tested else cohort.cases
 
-    def histories(self) -> list[History]:
-        files = (self.storage / stage / "history.json" for stage in self.stages)
-        return [History.parse(file.read_json()) for file in files if file.exists()]
+    def open_cohort(self) -> Cohort:
+        return Cohort.open(self.folder if (self.folder / MANIFEST).exists() else self.storage / self.cohort)
 
-    def results(self) -> Results | None:
-        file = self.folder / "results.json"
-        return Results(**file.read_json()) if file.exists() else None
+    def test_scores(self) -> Scores:
+        return Scores.load(self.storage / self.scores if self.scores else self.folder / SCORES)
+
+    def histories(self) -> list[History]:
+        if self.is_finished and (self.folder / HISTORIES).exists():
+            return list(map(History.parse, (self.folder / HISTORIES).read_json()))
+        return list(filter(None, (History.read(self.storage / stage / "history.json") for stage in self.stages)))
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.folder / RESULTS).exists()
+
+    def results(self) -> Results:
+        """Once it is sure that every file of the run is as it was written."""
+        if not self.is_finished:
+            raise InputError(f"The run in {self.folder} has not finished. Resume it with the command that began it.")
+        if file := first_damaged(self.folder):
+            raise Damaged(f"{file} is damaged or missing. The command that made this run writes it again.")
+        return Results(**(self.folder / RESULTS).read_json())
+
+    def repair(self) -> None:
+        """A finished run with a damaged file counts as unfinished. The caller holds the lease."""
+        try:
+            if self.is_finished:
+                self.results()
+        except Damaged as error:
+            log.warning("%s. The run is evaluated again.", str(error).partition(". ")[0])
+            (self.folder / RESULTS).delete()
+
+    def keep(self, cohort: Cohort, test_scores: Scores, histories: Sequence[History]) -> None:
+        """Its own copy of all that a comparison needs, so that cohorts and stages can be deleted."""
+        test_scores.save(self.folder / SCORES)
+        (self.folder / HISTORIES).write_json(list(map(asdict, histories)))
+        replace(cohort, location=self.folder).publish()
 
     def finish(self, results: Results) -> None:
-        """Written last, so that a run with results has all its files."""
-        (self.folder / "results.json").write_json(asdict(results))
-
-
-def describe_once(file: Location, described: dict[str, Any]) -> str:
-    """Write a folder's description unless it has one, and return the token that ties it to a run in MLflow."""
-    if not file.exists():
-        file.write_json({"format_version": FORMAT_VERSION, **described, "token": uuid.uuid4().hex})
-    return file.read_json()["token"]
+        """The results are written last, so that a run that has them has all its files."""
+        changing = DESCRIPTION, RESULTS, CHECKSUMS, self.mlflow_id_file.name
+        files = (file.path for file in self.folder.files())
+        write_checksums(self.folder, (path for path in files if path not in changing and "/." not in f"/{path}"))
+        (self.folder / RESULTS).write_json(asdict(results))
 
 
 def within(storage: Location, place: Location) -> str:

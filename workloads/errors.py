@@ -17,6 +17,10 @@ class InputError(CxrError):
     exit_code = 2
 
 
+class Damaged(CxrError, ValueError):
+    """A stored file is not as it was written."""
+
+
 class Diverged(CxrError):
     """The loss stopped being a number. The same settings would do it again, so it is never retried."""
 

@@ -15,6 +15,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from workloads.errors import Damaged
 from workloads.fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -116,16 +117,29 @@ class Location:
         finally:
             draft.unlink(missing_ok=True)
 
+    def create(self, data: bytes) -> bool:
+        """Write a small file unless it exists. Of several processes one succeeds, on a disk and on S3."""
+        if self.is_local:
+            with suppress(FileExistsError), Path(self.uri).open("xb") as file:
+                file.write(data)
+                return True
+            return False
+        if self.uri.startswith("s3://") and (created := _create_in_s3(self.path, data)) is not None:
+            return created
+        if absent := not self.exists():
+            self.write_bytes(data)
+        return absent
+
     def _upload(self, data: bytes) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
             stream.write(data)
 
     def read_json(self) -> Any:
         # pyarrow asks for an object's size and then for its bytes, so one replaced in between arrives cut or padded.
-        for _ in range(0 if self.is_local else REREADS):
+        for _ in range(1 if self.is_local else REREADS):
             with suppress(ValueError):
                 return json.loads(self.read_bytes())
-        return json.loads(self.read_bytes())
+        raise Damaged(f"{self} is damaged. Restore it from a backup, or delete it and run the same command.")
 
     def write_json(self, value: object) -> None:
         self.write_bytes(json.dumps(value, indent=1, ensure_ascii=False).encode())
@@ -184,6 +198,29 @@ def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterato
         elif stat.S_ISREG(status.st_mode):
             # unzip and `cp -p` set the modification time back, but cannot do so to the change time.
             yield Entry(prefix + item.name, status.st_size, status.st_ctime_ns)
+
+
+def _create_in_s3(path: str, data: bytes) -> bool | None:
+    """pyarrow has no conditional write. None if this store has none either."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    bucket, _, key = path.partition("/")
+    try:
+        _s3_client().put_object(Bucket=bucket, Key=key, Body=data, IfNoneMatch="*")
+    except (BotoCoreError, ClientError) as error:
+        status = getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+        if status not in (409, 412, 501):
+            raise OSError(f"Cannot write s3://{path}: {error}") from error
+        return None if status == 501 else False
+    return True
+
+
+@cache
+def _s3_client() -> Any:
+    from boto3 import Session
+    from botocore.config import Config
+
+    return Session().client("s3", config=Config(request_checksum_calculation="when_required"))
 
 
 @cache

@@ -1,7 +1,7 @@
 """Whether the nodes and the tracking server can carry a study. Embedded, finding out starts no Ray."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from orchestrator.check.probe import node_faults
@@ -14,8 +14,12 @@ from orchestrator.cluster.resources import (
     live_nodes,
     plan_workers,
 )
+from orchestrator.ingest.decoding import Decoded, decode_files
+from orchestrator.ingest.run import Decode
+from orchestrator.pretrained import find_weights
 from orchestrator.study import Study
-from orchestrator.tracking.address import SQLITE, tracking_uri, without_password
+from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri, without_password
+from workloads.cohort.decode import FileGroup
 from workloads.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -29,6 +33,16 @@ TRACKING_SECONDS = 5
 def require_ready(study: Study) -> None:
     """Before every job. A tracking server that is merely down does not hold it up, since MLflow is caught up later."""
     require(study, check_nodes, check_workers, lambda study: check_tracking(study, if_down="warning"))
+
+
+def after_trying_network(study: Study) -> Decode:
+    """For an ingest that training follows. With nothing to decode, the workers find a wrong network as quickly."""
+
+    def decode(work: Sequence[FileGroup]) -> Decoded:
+        require(study, check_network)
+        return decode_files(work)
+
+    return decode
 
 
 def require(study: Study, *checks: Callable[[Study], Remarks]) -> None:
@@ -57,6 +71,15 @@ def check_nodes(study: Study) -> Remarks:
         yield "warning", f"nodes that start later are unchecked, and must also mount {', '.join(folders)}"
 
 
+def check_network(study: Study) -> Remarks:
+    weights = find_weights(study.model, study.storage)  # before the slow import, so that a typo is answered at once
+
+    from workloads.learning.network import try_one_step
+
+    parameters = try_one_step(study.model, len(study.findings), weights)
+    yield "ok", f"{study.model.backbone} ({parameters / 1e6:.1f} million parameters) takes a training step"
+
+
 def check_workers(study: Study) -> Remarks:
     wanted = study.train.workers
     if runtime.is_embedded() and wanted in ("auto", 1):
@@ -83,6 +106,7 @@ def check_workers(study: Study) -> Remarks:
 
 def check_tracking(study: Study, if_down: Level = "error") -> Remarks:
     uri = tracking_uri(study.tracking.uri, study.storage)
+    require_sound_database(uri)
     if uri.startswith(("http://", "https://")):
         yield _call_server(uri, if_down)
     elif uri.startswith(SQLITE) and not runtime.is_embedded():

@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from orchestrator.study import Study
+from workloads.cohort.archives import is_zip
 from workloads.errors import InputError
 from workloads.storage import UNFINISHED, Location
 
@@ -65,6 +66,8 @@ def nearest_existing(folder: Location) -> Location:
 
 
 def _first_file(images: Location) -> Location | None:
+    if is_zip(images):
+        return images
     if not images.is_local:
         return next((images / file.path for file in images.files()), None)
     files = (Path(folder, name) for folder, _, names in os.walk(images.uri) for name in names)
@@ -85,7 +88,7 @@ def _storage_faults(marker: Location) -> Iterator[str]:
         (own := probe_file(marker.parent)).write_bytes(b"")
         own.delete()
     except OSError as error:
-        yield f"cannot write to {marker.parent} ({error.strerror or 'refused'}). Give the node leave to write."
+        yield f"cannot write to {marker.parent} ({error.strerror or 'refused'}). Give the node write permission."
 
 
 def _image_faults(samples: Mapping[str, Location]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """`cxr demo`, `cxr run` and `cxr ui`."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -35,7 +36,20 @@ def demo(
 
 
 @app.command()
-def run(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def run(
+    study: StudyFile,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+    resume: Annotated[
+        str,
+        typer.Option(
+            envvar="CXR_RESUME",
+            metavar="RUN",
+            help="The unfinished run to continue: `auto` (the last one with these settings, unless its sheets were "
+            "edited), `latest` (even then), `never`, or a run's key.",
+        ),
+    ] = "auto",
+) -> None:
     """Ingest, train, and judge the model at each centre. The same command resumes it."""
     from orchestrator.study import load_study
 
@@ -46,7 +60,7 @@ def run(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) 
     from orchestrator.pipeline import run_study
 
     with stdout_to_stderr():
-        finished = run_study(settings)
+        finished = run_study(settings, resume=resume, command=shlex.join(["cxr", "run", study, *(overrides or ())]))
 
     from orchestrator.cli.run_view import emit_run  # it imports scikit-learn, which training should not wait for
 

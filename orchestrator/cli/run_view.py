@@ -30,6 +30,7 @@ def emit_run(finished: Finished, as_json: bool) -> None:
     }
     result = {"run_id": finished.run_id, "tracking_uri": without_password(finished.tracking_uri), **places}
     result |= {"metrics": finished.results.centres, "verdict": finished.results.verdict}
+    result["warnings"] = finished.results.warnings
     emit(result, as_json, lambda: _show(finished))
 
 
@@ -58,6 +59,8 @@ def _show(finished: Finished) -> None:
     for centre, metrics in finished.results.centres.items():
         stdout.print("", _results(centre, metrics))
     places = {"report": run.report, "model": run.model, "predictions": run.predictions}
+    for warning in finished.results.warnings:
+        stdout.print(f"\nWarning: {warning}", style="yellow", soft_wrap=True)
     show_ending(finished.results.verdict, places | {"MLflow": how_to_open(finished.tracking_uri, run.storage)})
 
 

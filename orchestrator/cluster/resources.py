@@ -85,19 +85,11 @@ def live_nodes() -> list[Node]:
     return _nodes(node["Resources"] for node in ray.nodes() if node["Alive"])
 
 
-def free_nodes() -> list[Node]:
-    """What no task or worker holds of each."""
-    from ray._private.state import available_resources_per_node
-
-    return _nodes(available_resources_per_node().values())
-
-
 def _this_machine() -> Node:
     """As Ray will see it once started."""
-    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+    import torch
 
-    kind, count = ResourceAndLabelSpec._get_current_node_accelerator(None, {})
-    return Node(runtime.cores(), count if kind and kind.get_resource_name() == "GPU" else 0)
+    return Node(runtime.cores(), torch.cuda.device_count())
 
 
 def _nodes(resources: Iterable[Mapping[str, float]]) -> list[Node]:

@@ -1,19 +1,11 @@
-"""Start Ray inside this command, or join a cluster.
+"""Start Ray inside this command, or join a cluster."""
 
-Guarantee: embedded, Ray listens on loopback only, contacts nothing, and writes nothing to the home folder.
-Stock Ray does all three, and the switches that stop it are undocumented, so they all live here.
-"""
-
-import atexit
 import logging
 import os
 import secrets
-import shutil
 import signal
 import sys
-import tempfile
 import threading
-from contextlib import suppress
 
 from workloads.errors import CxrError, InputError
 
@@ -35,6 +27,7 @@ ON_ANY_CLUSTER = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
+ON_A_REMOTE_CLUSTER = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"}  # lists each fit in the dashboard
 EMBEDDED = {
     "CXR_EMBEDDED": "1",  # for Ray's workers, which inherit it
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: bind 127.0.0.1, and never ask a route to 8.8.8.8
@@ -43,11 +36,10 @@ EMBEDDED = {
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # at Ray's 15, training would yield to every other process
     "RAY_LOGGER_LEVEL": "critical",  # or the node's agent would log each second that it finds no dashboard
+    "RAY_API_SERVER_ADDRESS": "none://",  # or Ray Train would look for a dashboard, and end each fit 12 s late
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",  # the driver need not wait for idle workers
 }
-# No setting stops Ray from starting these. The first would ask the clouds' metadata addresses what it runs on.
-UNUSED_SERVICES = ("start_api_server", "start_monitor", "start_log_monitor")
 
 _USERS_OWN = {name: os.environ.get(name) for name in (*EMBEDDED, "RAY_AUTH_TOKEN")}
 
@@ -59,16 +51,15 @@ def is_embedded() -> bool:
 
 
 def cores() -> int:
-    """The cores that this process may use. Ray heeds a container's quota, but not taskset or a scheduler's mask."""
-    from ray._private.utils import get_num_cpus
+    """The cores that this process may use, under a container's quota and a scheduler's mask."""
+    from joblib import cpu_count
 
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(min(allowed, int(get_num_cpus())), 1)
+    return cpu_count()
 
 
 def prepare() -> None:
     """Set what Ray and MLflow read when imported. `orchestrator` calls this before any of its modules can."""
-    for name, value in ON_ANY_CLUSTER.items():
+    for name, value in (ON_ANY_CLUSTER | ({} if is_embedded() else ON_A_REMOTE_CLUSTER)).items():
         os.environ.setdefault(name, value)
     # RAY_RAYLET_PID marks a Ray worker, which has inherited its cluster's settings.
     if is_embedded() and "RAY_RAYLET_PID" not in os.environ:
@@ -93,7 +84,9 @@ def connect() -> None:
         return
     on_sigterm = signal.getsignal(signal.SIGTERM)
     if is_embedded():
-        _start()
+        from orchestrator.cluster import embedded
+
+        embedded.start(cores())
     else:
         _join()
     if threading.current_thread() is threading.main_thread():
@@ -110,52 +103,9 @@ def _join() -> None:
             "Put `submit` after `cxr` to run there, or unset it to run on this machine."
         )
     try:
-        ray.init(address, logging_level=logging.ERROR)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)  # the dashboard has the workers' logs
     except (ConnectionError, ray.exceptions.AuthenticationError) as error:
         raise CxrError(
             f"Cannot join the Ray cluster at RAY_ADDRESS={address} ({error}). "
-            "Mend the address, or unset it to run on this machine."
+            "Correct the address, or unset it to run on this machine."
         ) from error
-
-
-def _start() -> None:
-    from unittest.mock import DEFAULT, patch
-
-    import ray
-    from ray._private import node, ray_constants
-    from ray.job_config import JobConfig
-
-    if ray_constants.ENABLE_RAY_CLUSTER:
-        raise CxrError("Ray would listen on every interface: import `orchestrator` before `ray`.")
-    # Ray's sockets live here, and a socket's path ends at 107 bytes, which a user's TMPDIR may not leave.
-    folder = tempfile.mkdtemp(prefix="cxr-", dir="/tmp")
-    atexit.register(_stop, folder)
-    with (
-        patch.multiple(node.Node, **dict.fromkeys(UNUSED_SERVICES, DEFAULT)),
-        # Or Ray puts the working folder first on its workers' path, where a user's own files would hide libraries.
-        patch.object(JobConfig, "_runtime_env_has_working_dir", return_value=True),
-    ):
-        ray.init(
-            address="local",
-            num_cpus=cores(),
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            _temp_dir=folder,
-        )
-
-
-def _stop(folder: str) -> None:
-    import psutil  # Ray brings its own copy
-    import ray
-
-    workers = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if child.name() == "raylet":
-                workers += child.children(recursive=True)
-    ray.shutdown()
-    for worker in workers:  # one can deadlock in Ray's destructors, and would then stay for good
-        with suppress(psutil.Error):
-            worker.kill()
-    shutil.rmtree(folder, ignore_errors=True)

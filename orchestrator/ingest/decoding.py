@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Generator, Mapping, Sequence
 
 import pyarrow as pa
@@ -39,6 +40,7 @@ def _run_dataset(work: Sequence[FileGroup], isolate: bool) -> Decoded:
     from ray.exceptions import RayError
 
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # max_retries has no successor yet
     groups = divide(work, max(int(ray.cluster_resources().get("CPU", 1)), 1))
     files = ray.data.from_blocks([_as_block(group) for group in groups])
     files.context.max_errored_blocks = 0 if isolate else -1

@@ -1,10 +1,12 @@
 """Where MLflow's records are. This imports no MLflow."""
 
 import os
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
-from workloads.errors import InputError
+from workloads.errors import Damaged, InputError
 from workloads.storage import Location
 
 SQLITE = "sqlite:///"
@@ -39,6 +41,21 @@ def embedded_uri(storage: Location) -> str:
 
 def database_file(sqlite_uri: str) -> Path:
     return Path(unquote(sqlite_uri.removeprefix(SQLITE))).absolute()
+
+
+def require_sound_database(uri: str) -> None:
+    """MLflow would try a damaged file again and again, for over a minute. Opening it shows if it was cut short."""
+    if uri.startswith(SQLITE) and (file := database_file(uri)).is_file():
+        try:
+            with closing(sqlite3.connect(file, timeout=30)) as database:
+                database.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError:
+            pass  # busy, or read-only
+        except sqlite3.DatabaseError as error:
+            raise Damaged(
+                f"{file} is damaged. Restore it from a backup, or move it away: "
+                "the command that made a run then records it again, without training."
+            ) from error
 
 
 def without_password(uri: str) -> str:

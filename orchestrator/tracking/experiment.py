@@ -97,8 +97,8 @@ class Experiment:
         beside = Location.of(database_file(uri).parent) if uri.startswith(SQLITE) else None
         # Processes can share a SQLite database, but crash if they create it together.
         with lease(beside, "MLflow's database") if beside else nullcontext():
-            client = MlflowClient(uri)
             follow_move(uri)
+            client = MlflowClient(uri)
             if (found := client.get_experiment_by_name(name)) is None:
                 artifacts = artifact_folder(uri).as_uri() if beside else None
                 try:

@@ -14,14 +14,15 @@ from typing import Protocol
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from orchestrator.tracking.address import without_password
+from orchestrator.tracking.address import SQLITE, without_password
 from workloads.errors import CxrError
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
 OUTAGES = (MlflowException, SQLAlchemyError, OSError)
-POLL_SECONDS = 3.0
+PAUSE_SECONDS = 3.0
+HEAD_START_SECONDS = 5.0  # for starting Ray, which making a new database would slow down
 PATIENCE_SECONDS = 60.0  # for a server that is still down when all else is done
 
 
@@ -38,17 +39,17 @@ class Record(Protocol):
 
 class Follower:
     def __init__(self, uri: str, open_record: Callable[[str], Record], folder: Location) -> None:
-        self._uri, self._open, self._folder = uri, open_record, folder
+        self.uri, self._open, self._folder, self._news = uri, open_record, folder, threading.Event()
 
     @cached_property
     def _record(self) -> Record:
-        return self._open(self._uri)
+        return self._open(self.uri)
 
     @contextmanager
-    def following(self) -> Iterator[None]:
-        """Forward each epoch from a thread, and close the run with the right status if the job does not finish."""
+    def following(self, every: float | None = None) -> Iterator[None]:
+        """Forward results from a thread, when woken or `every` so many seconds. Close the run if the job fails."""
         stop = threading.Event()
-        thread = threading.Thread(target=self._forward, args=(stop,), daemon=True)
+        thread = threading.Thread(target=self._forward, args=(stop, every), daemon=True)
         thread.start()
         status = None
         try:
@@ -58,15 +59,24 @@ class Follower:
             raise
         finally:
             stop.set()
+            self.wake()
             thread.join()
             if status:
-                with suppress(*OUTAGES, CxrError):
-                    self._record.update(finished=False)
-                    self._record.set_status(status)
+                self.close(status)
+
+    def wake(self) -> None:
+        """There may be something new to forward."""
+        self._news.set()
+
+    def close(self, status: str) -> None:
+        """End a run that did not finish."""
+        with suppress(*OUTAGES, CxrError):
+            self._record.update(finished=False)
+            self._record.set_status(status)
 
     def finish(self) -> str:
         """Record whatever MLflow still lacks, and return the run's id."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + (0 if self.uri.startswith(SQLITE) else PATIENCE_SECONDS)
         while True:
             try:
                 self._record.update(finished=True)
@@ -75,13 +85,15 @@ class Follower:
                 if time.monotonic() > deadline:
                     raise CxrError(
                         f"The job finished, and its results are in {self._folder}, but {self._fault(error)} "
-                        "Once that is mended, the same command records them without training again."
+                        "Once that is fixed, the same command records them without training again."
                     ) from error
-                time.sleep(POLL_SECONDS)
+                time.sleep(PAUSE_SECONDS)
 
-    def _forward(self, stop: threading.Event) -> None:
+    def _forward(self, stop: threading.Event, every: float | None) -> None:
         warned = False
+        self._news.wait(HEAD_START_SECONDS)
         while True:
+            self._news.clear()
             try:
                 self._record.update(finished=False)
                 warned = False
@@ -89,9 +101,11 @@ class Follower:
                 if not warned:
                     log.warning("%s The job goes on, and MLflow will be caught up.", self._fault(error))
                 warned = True
-            if stop.wait(POLL_SECONDS):
+            if not (warned or stop.is_set()):
+                self._news.wait(every)
+            if stop.wait(PAUSE_SECONDS):
                 return
 
     def _fault(self, error: Exception) -> str:
-        cause = str(error).replace(self._uri, without_password(self._uri))[:300]
-        return f"MLflow at {without_password(self._uri)} takes no records ({cause})."
+        cause = str(error).replace(self.uri, without_password(self.uri))[:300]
+        return f"MLflow at {without_password(self.uri)} takes no records ({cause})."

@@ -19,8 +19,8 @@ class RunRecord:
     def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str]) -> None:
         experiment = Experiment.open(uri, run.study)
         self._run, self._logged = run, 0
-        self.parent = experiment.entry(run.token, run.title, tags={"cxr.folder": str(run.folder)})
-        self.parent.describe(run.settings)
+        self.parent = experiment.entry(run.token, run.title)
+        self.parent.describe(run.settings, {"cxr.folder": str(run.folder)})
         experiment.save_view(f"{key}/{centre}" for key in HEADLINE for centre in centres[:MOST_COLUMNS])
         run.mlflow_id_file.write_json({"run_id": self.parent.id, "tracking_uri": without_password(uri)})
         self._children: dict[str, Entry] = {}
@@ -37,8 +37,8 @@ class RunRecord:
     def update(self, finished: bool) -> None:
         if not self._complete:
             self._log_curves()
-            if finished and (results := self._run.results()):
-                self._log_results(results)
+            if finished:
+                self._log_results(self._run.results())
                 self.set_status("FINISHED")
                 self._complete = True
 
@@ -69,7 +69,7 @@ class RunRecord:
             (f for f in files if f.startswith(("report.", "predictions.", "figures/"))),
         )
         log_model(self.parent, self._run.model)
-        self.parent.note(results.verdict)
+        self.parent.note([*(f"Warning: {each}" for each in results.warnings), *results.verdict])
 
     def _seconds(self) -> dict[str, float]:
         phases = self._run.seconds_file.read_json() if self._run.seconds_file.exists() else {}

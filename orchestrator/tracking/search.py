@@ -1,7 +1,8 @@
 """A search in MLflow: one run, with a child for each trial."""
 
+import uuid
+
 from orchestrator.planning import public_settings
-from orchestrator.runs import describe_once
 from orchestrator.study import Study
 from orchestrator.tracking.experiment import Entry, Experiment
 from workloads.search.trial import Trial, load_trials, public_values
@@ -12,7 +13,9 @@ STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "di
 
 class SearchRecord:
     def __init__(self, uri: str, study: Study, objective: str, folder: Location) -> None:
-        self._token = describe_once(folder / "search.json", {"study": study.name})
+        if not (described := folder / "search.json").exists():
+            described.write_json({"format_version": 1, "study": study.name, "token": uuid.uuid4().hex})
+        self._token = described.read_json()["token"]
         self._experiment, self._folder = Experiment.open(uri, study.name), folder
         self._parent = self._experiment.entry(self._token, f"search-{folder.name[:6]}", tags={"cxr.kind": "search"})
         self._parent.describe(public_settings(study) | {"tune.objective": objective})

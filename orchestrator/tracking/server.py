@@ -48,8 +48,8 @@ def serve(uri: str, port: int) -> NoReturn:
         raise InputError(
             f"Port {port} cannot be used ({os.strerror(error.errno or 0)}). Give another with --port."
         ) from error
-    client = MlflowClient(uri)
     follow_move(uri)
+    client = MlflowClient(uri)
     log.info("MLflow will answer in a few seconds. Ctrl-C stops it.")
     # MLflow's front page leads to its view for language models, so each study gets a link to its runs.
     for experiment in client.search_experiments(filter_string="name != 'Default'"):

@@ -1,24 +1,35 @@
-"""What the driver hands to Ray Train's workers. It imports no PyTorch, so that only they pay for that."""
+"""What the driver hands to Ray Train's workers, and what they report back."""
 
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 
+from workloads.checksums import checksum
+from workloads.cohort.case import Case
+from workloads.cohort.store import Cohort
+from workloads.fingerprint import fingerprint
 from workloads.learning.recipe import ModelSettings
-from workloads.learning.stage import Stage
+from workloads.learning.stage import METHOD_VERSION, Stage, network_settings
 from workloads.storage import Location
 
+TASKS = {"patch": "Patches", "whole": "Whole images"}
 SCORING = "Scoring"
 
 
 @dataclass(frozen=True)
-class Bulletin:
-    """How the job stands, as posted for the driver. With no workers, it is waiting for room."""
+class WorkerMetrics:
+    """What goes through `ray.train.report`. With no workers, the job is waiting for room."""
 
     group: str = ""  # new at each start of the workers
     workers: int = 0
+    task: str = ""  # none while they load
+    done: int = 0  # steps, or images
+    total: int = 0
+    loss: float = 0.0
     images_per_second: float = 0.0
     data_wait: float = 0.0
-    tasks: dict[str, tuple[int, int, str]] = field(default_factory=dict)  # the work done, the total, and a note
+    validation_score: float | None = None
+    saved_epochs: int = 0
+    checkpoint_time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,15 @@ class Scoring:
     outputs: int  # the network's findings
     weights: Location
     splits: tuple[str, ...]
-    scores: Location  # where they go
+    root: Location
+
+    def cases(self, cohort: Cohort) -> list[Case]:
+        return [case for case in cohort.cases if case.split in self.splits]
+
+    def file(self, cohort: Cohort) -> Location:
+        """Named for the weights' content, so it is known only once they are trained."""
+        weights, images = checksum(self.weights.read_bytes()), [case.image_id for case in self.cases(cohort)]
+        return self.root / fingerprint(METHOD_VERSION, weights, network_settings(self.model), images) / "scores.npz"
 
 
 @dataclass(frozen=True)
@@ -40,37 +59,16 @@ class Job:
     scoring: Scoring | None = None
 
     @property
-    def is_done(self) -> bool:
-        scored = self.scoring is None or self.scoring.scores.exists()
-        return scored and all(stage.weights.exists() for stage in self.stages)
+    def name(self) -> str:
+        return self.stages[-1].folder.name if self.stages else "scoring"
 
     @property
-    def saved_at(self) -> float:
+    def saved_at(self) -> int:
         """When a stage last wrote a checkpoint or its weights, by the storage's clock. 0 if none has."""
         files = [file.path for stage in self.stages for file in (stage.checkpoint, stage.weights)]
-        return max((each.mtime_ns or 0 for each in self.cohort.filesystem.get_file_info(files)), default=0) / 1e9
+        return max((each.mtime_ns or 0 for each in self.cohort.filesystem.get_file_info(files)), default=0)
 
     @property
     def most_workers(self) -> int:
         """Each needs an image of every batch."""
         return min((stage.schedule.batch_size for stage in self.stages), default=sys.maxsize)
-
-    @property
-    def folder(self) -> Location:
-        """Where the last output goes, and progress is posted."""
-        return self.scoring.scores.parent if self.scoring else self.stages[-1].folder
-
-    @property
-    def progress(self) -> Location:
-        return self.folder / "progress.json"
-
-    @property
-    def stop(self) -> Location:
-        """While this file exists, the workers save a checkpoint and end."""
-        return self.folder / "stop"
-
-    def post(self, bulletin: Bulletin) -> None:
-        self.progress.write_json(asdict(bulletin))
-
-    def bulletin(self) -> Bulletin:
-        return Bulletin(**self.progress.read_json())

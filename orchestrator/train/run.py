@@ -1,90 +1,95 @@
-"""Run a job on Ray Train, following its progress from the driver.
-
-The workers keep their checkpoints in the stages' own folders, so Ray's part is to place and restart them.
-"""
+"""The steps that need workers: training and scoring. What is already in the storage is checked, and not done again."""
 
 import logging
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
 
 from orchestrator.clock import Clock
 from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import Workers
-from orchestrator.console import Advance
+from orchestrator.cluster.resources import Workers, cluster_nodes, plan_workers
+from orchestrator.console import progress
 from orchestrator.lease import lease
-from orchestrator.train.job import Job
+from orchestrator.migration import adopt_stage
+from orchestrator.study import Study
+from orchestrator.train.job import SCORING, TASKS, Job, WorkerMetrics
 from orchestrator.train.watch import STARTING, Watch
-from workloads.storage import UNFINISHED
+from workloads.cohort.store import Cohort
+from workloads.errors import Damaged
+from workloads.evaluation.scores import Scores
+from workloads.learning.stage import Stage
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.5
-GRACE_SECONDS = 20  # within the 30 that Kubernetes and Slurm allow after SIGTERM
 QUEUEING = "waiting for another run"
 
 
+def train(study: Study, job: Job, clock: Clock, on_epoch: Callable[[], None]) -> None:
+    """Finish the job's stages. If any needed workers, these go on to score, so `score` finds its work done."""
+    if job.stages:
+        _follow(study, job, clock, on_epoch)
+
+
+def score(study: Study, job: Job, cohort: Cohort, clock: Clock) -> Scores:
+    assert job.scoring
+    if (file := job.scoring.file(cohort)).exists():
+        with suppress(Damaged):
+            return Scores.load(file)
+        log.warning("%s is damaged, so the images are scored again.", file)
+    _follow(study, replace(job, stages=()), clock, lambda: None)
+    return Scores.load(file)
+
+
+def _follow(study: Study, job: Job, clock: Clock, on_epoch: Callable[[], None]) -> None:
+    def workers() -> Workers:
+        return plan_workers(study.train.workers, cluster_nodes(), job.most_workers)
+
+    slow_import = partial(import_module, "orchestrator.evaluate")
+    with progress() as bars, closing(run_job(job, workers, clock, meanwhile=slow_import)) as reports:
+        for metrics in reports:
+            if metrics.saved_epochs or metrics.task == SCORING:
+                on_epoch()
+            if metrics.task:
+                bars(metrics.task, metrics.done, metrics.total, _note(metrics))
+
+
+def _note(metrics: WorkerMetrics) -> str:
+    if metrics.task == SCORING:
+        return "images"
+    return f"loss {metrics.loss:.3f}, {metrics.images_per_second:.0f} images/s, data wait {metrics.data_wait:.1%}"
+
+
 def run_job(
-    job: Job,
-    workers: Callable[[], Workers],
-    watch: Callable[[], object],
-    clock: Clock | None = None,
-    show: Advance | None = None,
-) -> None:
-    """Finish whatever of the job is still to do, calling `watch` now and then. If nothing is, Ray does not start."""
-    clock = clock or Clock(QUEUEING)
-    with lease(job.folder, "this run"), ExitStack() as shared:
-        # Other runs may need the same patch stage, and can go on as soon as it is there.
-        borrowed = [stage for stage in job.stages if stage.folder != job.folder]
-        for stage in borrowed:
-            shared.enter_context(lease(stage.folder, f"the {stage.name} stage"))
-        if job.is_done:
+    job: Job, workers: Callable[[], Workers], clock: Clock, meanwhile: Callable[[], object] = lambda: None
+) -> Generator[WorkerMetrics, None, None]:
+    """Yields the workers' reports, and closing it stops them. If its stages are finished, Ray does not start."""
+    clock.turn_to(QUEUEING)
+    with ExitStack() as held:
+        leases = {stage: held.enter_context(ExitStack()) for stage in TASKS}
+        unfinished: list[Stage] = []
+        for stage in reversed(job.stages):  # a finished stage needs none of those before it
+            leases[stage.name].enter_context(lease(stage.folder, f"the {stage.name} stage"))
+            adopt_stage(stage)
+            stage.repair()
+            if stage.weights.exists():
+                leases[stage.name].close()
+                break
+            unfinished.insert(0, stage)
+        if job.stages and not unfinished:
             return
         clock.turn_to(STARTING)
-        runtime.connect()
-        from orchestrator.train.fit import fit_while_it_gets_on
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(import_module, "torch")  # TorchTrainer needs it, and starting Ray is mostly waiting
+            runtime.connect()
+        from orchestrator.train.fit import fit_until_finished
 
-        _clear_up(job)
-        with closing(Watch(job, group := workers(), clock, show)) as watching:
-            fitting = _in_background(fit_while_it_gets_on, job, group)
-            try:
-                while not fitting.done():
-                    with suppress(OSError):  # a storage that is busy is no reason to end the workers
-                        if borrowed and all(stage.weights.exists() for stage in borrowed):
-                            shared.close()
-                            borrowed = []
-                    wait([fitting], POLL_SECONDS)
-                    watching.look()
-                    watch()
-            except KeyboardInterrupt:
-                job.stop.write_bytes(b"")
-                if not watching.is_waiting:
-                    log.warning("Saving a checkpoint. The same command resumes from it.")
-                    wait([fitting], GRACE_SECONDS)
-                raise
-        job.progress.delete()
-        fitting.result()
-
-
-def _clear_up(job: Job) -> None:
-    """What an earlier launch left: its signals, and any checkpoint that it was killed while writing."""
-    folders = (stage.folder for stage in job.stages)
-    drafts = [folder / each.path for folder in folders for each in folder.files() if each.path.endswith(UNFINISHED)]
-    for file in job.stop, job.progress, *drafts:
-        file.delete()
-
-
-def _in_background(function: Callable[..., None], *arguments: object) -> Future[None]:
-    """On a daemon thread, which Ctrl-C need not wait for, and where Ray installs no handler that exits with 0."""
-    outcome: Future[None] = Future()
-
-    def call() -> None:
-        try:
-            function(*arguments)
-            outcome.set_result(None)
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return outcome
+        job, group = replace(job, stages=tuple(unfinished)), workers()
+        with closing(Watch(job, group, clock)) as watch, closing(fit_until_finished(job, group, meanwhile)) as reports:
+            for metrics in reports:
+                watch.note(metrics)
+                if metrics.task == TASKS["whole"]:
+                    leases["patch"].close()  # other runs may be waiting for it
+                yield metrics

@@ -1,83 +1,100 @@
-"""What each Ray Train worker does. PyTorch is imported inside, since the driver and controller load this too."""
+"""What each Ray Train worker does. PyTorch is imported inside, since Ray Train's controller loads this file too."""
 
 import gc
-import math
-import socket
 import time
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
-from orchestrator.train.job import SCORING, Bulletin, Job, Scoring
+from orchestrator.train.job import SCORING, TASKS, Job, Scoring, WorkerMetrics
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError, Diverged, InputError, Stopped
+from workloads.errors import CxrError, Stopped, describe_os_error, is_disk_full
 
 if TYPE_CHECKING:
     from workloads.learning.loop import Progress
     from workloads.learning.team import Team
 
-SECONDS_BETWEEN_POSTS = 1.0
+SECONDS_BETWEEN_REPORTS = 1.0
 
 
-class _SharedDevicesBackend(Backend):
+class _SharedDevices(Backend):
     share_cuda_visible_devices = True  # NCCL uses NVLink only between devices that it can see
 
 
 @dataclass
-class SharedDevices(BackendConfig):
+class OneMachineConfig(BackendConfig):
+    """In place of `TorchConfig`, whose store listens on every interface. The workers meet through a file."""
+
+    backend: str | None = None  # TorchTrainer fills it in
+
     @property
     def backend_cls(self) -> type[Backend]:
-        return _SharedDevicesBackend
+        return _SharedDevices
 
 
-def work(config: dict[str, Any]) -> CxrError | None:
-    """Do the job. An error that a restart would only repeat is returned, since Ray retries whatever is raised."""
+class Relay(ray.train.UserCallback):
+    """Runs in Ray Train's controller, and hands the workers' reports and failures to the driver's mailbox."""
+
+    def __init__(self, mailbox: Any) -> None:
+        self._mailbox = mailbox
+
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        self._mailbox.put.remote(metrics[0])
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        """Raising here ends the fit, so an error that a restart would only repeat is not retried."""
+        for error in worker_exceptions.values():
+            if isinstance(error, CxrError):
+                raise error
+            if isinstance(error, OSError) and is_disk_full(error):
+                raise CxrError(describe_os_error(error))
+        self._mailbox.put.remote(repr(next(iter(worker_exceptions.values()))).partition("\\n")[0][:300])
+
+
+def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
+    """Returns whether the job is finished. It is not if the driver asked for a stop at a checkpoint."""
     gc.disable()  # collecting would take a third of the time of importing PyTorch, and find nothing
     from workloads.learning.loop import train_stage
 
     gc.freeze()
     gc.enable()
-    job: Job = config["job"]
     if not job.cohort.exists():  # on a node that joined after the checks
         raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
-    with _team(config["workers"], config["meeting_folder"]) as team, closing(_Board(job, team)) as board:
-        cohort = Cohort.open(job.cohort)
-        try:
-            for stage in job.stages:
-                train_stage(stage, cohort, team, partial(board.check_in, stage.name))
-            if job.scoring:
-                _score(job.scoring, cohort, team, board)
-        except (Diverged, InputError, Stopped) as error:
-            return error
-    return None
+    team = _join_group(workers, scratch)
+    reporter, cohort = _Reporter(mailbox, team), Cohort.open(job.cohort)
+    try:
+        for stage in job.stages:
+            train_stage(stage, cohort, team, partial(reporter.training, TASKS[stage.name]))
+        if job.scoring:
+            _score(job.scoring, cohort, team, reporter)
+    except Stopped:
+        return False
+    return True
 
 
-def _score(scoring: Scoring, cohort: Cohort, team: "Team", board: "_Board") -> None:
+def _score(scoring: Scoring, cohort: Cohort, team: "Team", reporter: "_Reporter") -> None:
     from workloads.learning.network import Network
     from workloads.learning.scoring import score
 
-    cases = [case for case in cohort.cases if case.split in scoring.splits]
-    board.post(SCORING, 0, len(cases), "images")
+    cases = scoring.cases(cohort)
+    reporter.scoring(0, len(cases))
     network = Network(scoring.model, scoring.outputs)
     network.load(scoring.weights)
-    scores = score(network.to(team.device), cohort, cases, team, partial(board.post, SCORING, note="images"))
+    scores = score(network.to(team.device), cohort, cases, team, reporter.scoring)
     if team.leads:
-        scores.save(scoring.scores)
-    team.wait()
+        scores.save(scoring.file(cohort))
+    reporter.scoring(len(cases), len(cases))
 
 
-@contextmanager
-def _team(workers: Workers, meeting_folder: str | None) -> Iterator["Team"]:
+def _join_group(workers: Workers, scratch: str) -> "Team":
     import torch
     from ray.train.torch import get_device
 
@@ -90,59 +107,34 @@ def _team(workers: Workers, meeting_folder: str | None) -> Iterator["Team"]:
     torch.set_num_threads(1 if workers.gpu else workers.cpus)
     if workers.gpu:
         torch.cuda.set_device(device)
-    if team.size == 1:
-        yield team
-        return
-    address = broadcast_from_rank_zero(_meeting_point(meeting_folder) if team.leads else None)
-    torch.distributed.init_process_group(
-        "nccl" if workers.gpu else "gloo", address, rank=team.rank, world_size=team.size
-    )
-    yield team
-    torch.distributed.destroy_process_group()
+    if team.size > 1 and not torch.distributed.is_initialized():  # see OneMachineConfig
+        address = broadcast_from_rank_zero(f"file://{scratch}/{uuid.uuid4().hex}")
+        backend = "nccl" if workers.gpu else "gloo"
+        torch.distributed.init_process_group(backend, address, rank=team.rank, world_size=team.size)
+    return team
 
 
-def _meeting_point(folder: str | None) -> str:
-    """On one machine a file, because PyTorch's TCP store listens on every interface."""
-    if folder:
-        return f"file://{folder}/{uuid.uuid4().hex}"
-    with socket.socket() as probe:
-        probe.bind((ray.util.get_node_ip_address(), 0))
-        return "tcp://{}:{}".format(*probe.getsockname())
+class _Reporter:
+    """Every worker must call `ray.train.report` equally often, so the leader decides when for all."""
 
+    def __init__(self, mailbox: Any, team: "Team") -> None:
+        self._mailbox, self._team, self._group = mailbox, team, uuid.uuid4().hex
+        self._last, self._reported_at = WorkerMetrics(self._group, team.size), 0.0
+        ray.train.report(asdict(self._last))
 
-class _Board:
-    """The leader's link to the driver, through the storage: progress goes one way, and a request to stop the other.
+    def training(self, task: str, at: "Progress") -> bool:
+        """Returns whether to stop."""
+        return self._report(WorkerMetrics(self._group, self._team.size, task, *at))
 
-    A thread does the talking, so that no step waits for an object store.
-    """
+    def scoring(self, done: int, total: int) -> None:
+        if self._team.any(self._report(WorkerMetrics(self._group, self._team.size, SCORING, done, total))):
+            raise Stopped
 
-    def __init__(self, job: Job, team: "Team") -> None:
-        self._job, self._leads = job, team.leads
-        self._bulletin = Bulletin(uuid.uuid4().hex, team.size)
-        self._thread, self._posted, self._stop = ThreadPoolExecutor(1, "board"), 0.0, False
-        self._send()
-
-    def post(self, task: str, done: int, total: int, note: str) -> None:
-        self._bulletin = replace(self._bulletin, tasks=self._bulletin.tasks | {task: (done, total, note)})
-        if done in (0, total) or time.monotonic() - self._posted > SECONDS_BETWEEN_POSTS:
-            self._send()
-
-    def check_in(self, stage: str, at: "Progress") -> bool:
-        self._bulletin = replace(self._bulletin, images_per_second=at.images_per_second, data_wait=at.data_wait)
-        note = f"loss {at.loss:.3f}, {at.images_per_second:.0f} images/s, data wait {at.data_wait:.1%}"
-        self.post({"patch": "Patches", "whole": "Whole images"}[stage], at.step, at.steps, note)
-        return self._stop
-
-    def close(self) -> None:
-        self._thread.shutdown()
-
-    def _send(self) -> None:
-        if self._leads:
-            self._posted = math.inf  # until this one is through
-            self._thread.submit(self._exchange, self._bulletin)
-
-    def _exchange(self, bulletin: Bulletin) -> None:
-        with suppress(OSError):  # the next post will do
-            self._stop = self._job.stop.exists()
-            self._job.post(bulletin)
-        self._posted = time.monotonic()
+    def _report(self, metrics: WorkerMetrics) -> bool:
+        is_news = (metrics.task, metrics.saved_epochs) != (self._last.task, self._last.saved_epochs)
+        is_due = metrics.done == metrics.total or time.monotonic() - self._reported_at >= SECONDS_BETWEEN_REPORTS
+        if not self._team.any(self._team.leads and (is_news or is_due)):
+            return False
+        ray.train.report(asdict(metrics))
+        self._last, self._reported_at = metrics, time.monotonic()
+        return self._team.leads and bool(ray.get(self._mailbox.stop_requested.remote()))

@@ -20,6 +20,7 @@ from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.search import SearchRecord
 from orchestrator.tune.search import Search, open_search, space_of
+from orchestrator.tune.trial import TrialRunner, free_storage
 from workloads.errors import CxrError
 from workloads.report.search import render_search
 from workloads.search.outcome import Outcome
@@ -27,6 +28,8 @@ from workloads.search.trial import Trial, load_trials, ranked, unfinished
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_RECORDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def run_search(study: Study, tree: Tree) -> Searched:
         mlflow = Follower(
             uri, lambda uri: SearchRecord(uri, study, str(search.objective), search.folder), search.folder
         )
-        with mlflow.following():
+        with mlflow.following(every=SECONDS_BETWEEN_RECORDS):
             _run_trials(search, deadline)
             outcome = _conclude(search)
             own = _write_study(search, outcome.trials[0], "own", "the study's own settings")
@@ -61,6 +64,9 @@ def run_search(study: Study, tree: Tree) -> Searched:
 
 def _run_trials(search: Search, deadline: float) -> None:
     trials = load_trials(search.folder)
+    for trial in trials:
+        if trial.is_abandoned:  # a kill may have come before it cleaned up
+            free_storage(search.job(trial.values))
     exhausted = search.space.propose(trials, search.study.seed) is None
     if not (count := len(unfinished(trials)) + (0 if exhausted else max(search.study.tune.trials - len(trials), 0))):
         return
@@ -69,7 +75,6 @@ def _run_trials(search: Search, deadline: float) -> None:
     from ray import tune
 
     from orchestrator.tune.steering import Halving, Proposer
-    from orchestrator.tune.trial import run_trial
 
     runtime.connect()
     most = search.job(search.space.own).most_workers
@@ -81,18 +86,17 @@ def _run_trials(search: Search, deadline: float) -> None:
     # Whatever its verbosity, Tune prints a banner that points at its scratch folder.
     with tempfile.TemporaryDirectory(prefix="tune-", dir=rays_own) as scratch, redirect_stdout(StringIO()):
         tune.Tuner(
-            tune.with_resources(
-                tune.with_parameters(run_trial, objective=search.objective), tune.PlacementGroupFactory([here])
-            ),
+            tune.with_resources(TrialRunner, tune.PlacementGroupFactory([here])),
             tune_config=tune.TuneConfig(
                 search_alg=Proposer(search, workers, deadline),
                 scheduler=Halving(trials, deadline),
                 num_samples=count,
                 max_concurrent_trials=concurrent,
-                reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(storage_path=scratch, verbose=0),
+            run_config=tune.RunConfig(
+                storage_path=scratch, verbose=0, checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False)
+            ),
         ).fit()
 
 

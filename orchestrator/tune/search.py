@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from orchestrator.check.preflight import after_trying_network
 from orchestrator.ingest.run import ingest
 from orchestrator.planning import stages_of
 from orchestrator.pretrained import pretrained_weights
@@ -60,13 +61,13 @@ def open_search(study: Study, tree: Tree, space: Space) -> Search:
     # Ray Data would stall once trials hold every core, so all image sizes are ingested first.
     sizes = _choices(space, "model.image_size")
     variants = [study, *(vary(tree, {"model.image_size": size}) for size in sizes)]
-    cohorts = {each.model.image_size: ingest(each).cohort for each in variants}
+    cohorts = {each.model.image_size: ingest(each, after_trying_network(each)).cohort for each in variants}
     for backbone in _choices(space, "model.backbone") or [study.model.backbone]:
         for weights in _choices(space, "model.weights") or [study.model.weights]:  # fail now, and not hours in
             pretrained_weights(vary(tree, {"model.backbone": backbone, "model.weights": weights}).model, study.storage)
     cohort = cohorts[study.model.image_size]
-    objective = Objective.of(study.tune, cohort.findings, cohort.cases, study.training_centres)
     own = stages_of(study, cohort)[-1]
+    objective = Objective.of(study.tune, cohort.findings, own.cases(cohort, "validation"))
     if objective(objective.labels) is None:
         raise InputError(
             f"tune: no centre's validation split has the positives and negatives for {objective}. Add images."

@@ -24,6 +24,8 @@ KEPT_AT_A_RUNG = 4  # one in this many goes on
 
 
 class Proposer(Searcher):
+    """It alone writes the trials to the storage."""
+
     def __init__(self, search: Search, workers: Workers, deadline: float) -> None:
         super().__init__("objective", "max")
         self._search, self._workers, self._deadline = search, workers, deadline
@@ -44,15 +46,20 @@ class Proposer(Searcher):
         trial.save(search.folder)
         self._numbers[trial_id] = trial.number
         export_trials(search.study.name, load_trials(search.folder))
-        return {"assignment": Assignment(trial, search.job(trial.values), self._workers, search.folder)}
+        job = search.job(trial.values)
+        return {"assignment": Assignment(trial, job, self._workers, search.objective, search.folder)}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        result["trial"].save(self._search.folder)
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        trials, number = load_trials(self._search.folder), self._numbers[trial_id]
-        if trials[number].status == "running":
-            trials[number] = replace(trials[number], status="failed", reason="Its process died.")
-            trials[number].save(self._search.folder)
-        export_trials(self._search.study.name, trials)
-        trial = trials[number]
+        trial = load_trials(self._search.folder)[self._numbers[trial_id]]
+        if error or not result:
+            trial = replace(trial, status="failed", reason="Its process died.")
+        elif (trial := result["trial"]).status == "running":
+            trial = replace(trial, status="stopped")
+        trial.save(self._search.folder)
+        export_trials(self._search.study.name, load_trials(self._search.folder))
         outcome = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
         log.info("Trial %d %s: %s", trial.number, trial.status, outcome)
 
@@ -61,7 +68,7 @@ class Proposer(Searcher):
 
 
 class Halving(ASHAScheduler):
-    """ASHA that asks a trial to stop, and never the first. Tune would kill it, and strand its workers' places."""
+    """ASHA that remembers earlier launches, and never stops the first trial, which the rest are measured against."""
 
     def __init__(self, trials: list[Trial], deadline: float) -> None:
         super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
@@ -75,7 +82,5 @@ class Halving(ASHAScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         behind = super().on_trial_result(tune_controller, trial, result) == self.STOP
-        assignment: Assignment = trial.config["assignment"]
-        if assignment.trial.number and result["percent"] < 100 and (behind or time.monotonic() > self._deadline):
-            assignment.job.stop.write_bytes(b"")
-        return self.CONTINUE
+        may_stop = result["trial"].number and result["percent"] < 100
+        return self.STOP if may_stop and (behind or time.monotonic() > self._deadline) else self.CONTINUE

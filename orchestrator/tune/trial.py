@@ -1,18 +1,22 @@
-"""What one trial does: run its stages on Ray Train, and report the objective after each epoch."""
+"""One trial on Ray Tune: its stages on Ray Train, with the objective reported after each epoch."""
 
 import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ray import tune
 
+from orchestrator.clock import Clock
 from orchestrator.cluster.resources import Workers
-from orchestrator.train.job import Job
+from orchestrator.lease import try_lease
+from orchestrator.train.job import TASKS, Job
 from orchestrator.train.run import run_job
-from workloads.errors import CxrError, Diverged, Stopped
+from workloads.errors import CxrError, Diverged
 from workloads.evaluation.history import best_of
 from workloads.search.objective import Objective
-from workloads.search.trial import Status, Trial
+from workloads.search.trial import Trial, load_trials
 from workloads.storage import Location
 
 
@@ -21,48 +25,70 @@ class Assignment:
     trial: Trial
     job: Job
     workers: Workers
+    objective: Objective
     search: Location
 
 
-def run_trial(config: dict[str, Any], objective: Objective) -> None:
-    assignment: Assignment = config["assignment"]
-    watcher, started = _Watcher(assignment, objective), time.monotonic()
-    status: Status
-    try:
-        run_job(assignment.job, lambda: assignment.workers, watcher.report)
-        status, reason = "finished", ""
-    except Stopped:
-        status, reason = "stopped", ""
-    except CxrError as error:
-        status, reason = "diverged" if isinstance(error, Diverged) else "failed", str(error)
-    watcher.report()
-    if status in ("stopped", "diverged"):
-        assignment.job.stages[-1].discard()  # first, since nothing comes back to a trial that is noted as ended
-    replace(watcher.trial, status=status, reason=reason, seconds=time.monotonic() - started).save(assignment.search)
+class TrialRunner(tune.Trainable):
+    """A class and not a function, because Tune lets only a class clean up after it stops a trial."""
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._assignment: Assignment = config["assignment"]
+        self._epochs = _run(self._assignment)
+
+    def step(self) -> dict[str, Any]:
+        trial = next(self._epochs)
+        return as_result(trial, len(trial.scores)) | {"trial": trial, "done": trial.status != "running"}
+
+    def cleanup(self) -> None:
+        self._epochs.close()  # the workers end, and give up their places
+        if load_trials(self._assignment.search)[self._assignment.trial.number].is_abandoned:
+            free_storage(self._assignment.job)
+
+
+def free_storage(job: Job) -> None:
+    """Delete the checkpoint of a trial that will never go on, unless a run is using it."""
+    with try_lease((stage := job.stages[-1]).folder) as held:
+        if held:
+            stage.discard()
 
 
 def as_result(trial: Trial, epoch: int) -> dict[str, Any]:
     """What the scheduler sees. Progress is a share, since the number of epochs may itself be searched."""
-    return {"number": trial.number, "percent": 100 * epoch / trial.epochs, "objective": trial.scores[epoch - 1]}
+    return {"percent": 100 * epoch / trial.epochs, "objective": trial.scores[epoch - 1] if epoch else 0.0}
 
 
-class _Watcher:
-    def __init__(self, assignment: Assignment, objective: Objective) -> None:
-        self._search, self._stage, self._objective = assignment.search, assignment.job.stages[-1], objective
-        self.trial = Trial(assignment.trial.number, assignment.trial.values, epochs=self._stage.schedule.epochs)
+def _run(assignment: Assignment) -> Generator[Trial, None, None]:
+    """The trial after each epoch, and last as it ended."""
+    stage, started = assignment.job.stages[-1], time.monotonic()
+    trial = Trial(assignment.trial.number, assignment.trial.values, epochs=stage.schedule.epochs)
 
-    def report(self) -> None:
-        epochs = history.epochs if (history := self._stage.history()) else ()
-        for epoch in epochs[len(self.trial.scores) :]:
+    def new_epochs() -> Iterator[Trial]:
+        nonlocal trial
+        epochs = history.epochs if (history := stage.history()) else ()
+        for epoch in epochs[len(trial.scores) :]:
             kept = best_of(epochs[: epoch.number])
             auc = {centre: validation.auc for centre, validation in kept.validation.items()}
-            self.trial = replace(
-                self.trial,
-                scores=[*self.trial.scores, self._objective(self._stage.logits(kept.number)) or 0.0],
+            trial = replace(
+                trial,
+                scores=[*trial.scores, assignment.objective(stage.logits(kept.number)) or 0.0],
                 kept_epoch=kept.number,
                 auc=auc,
-                first_auc=auc if epoch.number == self.trial.first_rung else self.trial.first_auc,
-                training_seconds=self.trial.training_seconds + epoch.seconds + epoch.validation_seconds,
+                first_auc=auc if epoch.number == trial.first_rung else trial.first_auc,
+                seconds=time.monotonic() - started,
+                training_seconds=trial.training_seconds + epoch.seconds + epoch.validation_seconds,
             )
-            self.trial.save(self._search)
-            tune.report(as_result(self.trial, epoch.number))
+            yield trial
+
+    try:
+        with closing(run_job(assignment.job, lambda: assignment.workers, Clock("trial"))) as reports:
+            for metrics in reports:
+                if metrics.task == TASKS["whole"] and metrics.saved_epochs > len(trial.scores):
+                    yield from new_epochs()
+        yield from new_epochs()
+        if len(trial.scores) < trial.epochs:
+            raise CxrError(f"{stage.history_file} is damaged. Delete {stage.folder} to train that stage again.")
+        trial = replace(trial, status="finished")
+    except CxrError as error:
+        trial = replace(trial, status="diverged" if isinstance(error, Diverged) else "failed", reason=str(error))
+    yield replace(trial, seconds=time.monotonic() - started)

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator.check import probe
 from orchestrator.check.preflight import check_tracking, require_ready
+from orchestrator.pipeline import run_study
 from tests.hospital import Site
 from tests.s3 import free_ports
 from workloads.errors import InputError
@@ -32,6 +33,21 @@ def test_a_server_that_is_down_fails_the_check_but_holds_up_no_job(site):
     assert "does not answer" in message
     assert "QQSECRET" not in message
     require_ready(study)
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [
+        (("model.backbone=resnet5O",), "Did you mean 'resnet50'"),
+        (("model.backbone=resnet5O", "model.weights=none"), "Did you mean 'resnet50'"),
+        (("model.weights=/nope.pt",), "/nope.pt does not exist"),
+        ((f"model.weights={__file__}",), "model.weights is damaged"),
+    ],
+)
+def test_a_network_that_cannot_be_built_is_refused_before_ingest(site, settings, fault):
+    with pytest.raises(InputError, match=fault):
+        run_study(site.study(*settings))
+    assert not (site.storage / "pixels").exists()
 
 
 def test_a_node_with_another_version_says_which():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from orchestrator.migration import adopt_stage
 from tests.formats.make import described, open_cohort, stage_of
 from tests.workloads.learning.made import ALONE
 from workloads.cohort import store
@@ -49,6 +50,7 @@ def test_a_model_gives_the_probabilities_that_it_gave(storage, expected):
 
 def test_the_same_settings_find_a_checkpoint_and_go_on_from_it(storage, expected):
     cohort, stage = open_cohort(storage), stage_of(storage, expected["settings"])
+    adopt_stage(stage)
     state = checkpoint.load_state(stage)
     learner = Learner(stage, cohort.findings, ALONE, steps=1)
     learner.restore(state.learner)

@@ -130,8 +130,9 @@ def test_the_same_command_again_changes_nothing(first):
     assert len(first.client.get_metric_history(first.result["run_id"], "whole/loss")) == 12
 
 
-def test_killed_twice_in_another_storage_it_ends_with_the_same_weights_in_one_mlflow_run(first, tmp_path):
-    command = ("run", first.study, f"storage={tmp_path}", *SETTINGS)
+def test_killed_twice_and_with_an_image_cut_short_it_ends_with_the_same_weights_in_one_mlflow_run(first, tmp_path):
+    study = shutil.copytree(first.study.parent, tmp_path / "export") / first.study.name
+    command = ("run", study, f"storage={tmp_path}", *SETTINGS)
 
     def past(epochs):
         return lambda: any(
@@ -143,7 +144,10 @@ def test_killed_twice_in_another_storage_it_ends_with_the_same_weights_in_one_ml
     client = MlflowClient(began["tracking_uri"])
     assert client.get_run(began["run_id"]).info.status == "KILLED"
     assert signalled(command, past(9), signal.SIGKILL) == -signal.SIGKILL
+    image = min(study.parent.glob("amc/images/**/*.dcm"))
+    image.write_bytes(image.read_bytes()[:-900])
     result = cxr(*command)
+    assert "1 of the cohort's images are gone or changed at AMC" in result["warnings"][0]
     assert result["run_id"] == began["run_id"]
     assert [point.step for point in client.get_metric_history(result["run_id"], "whole/loss")] == list(range(1, 13))
     assert len(children(client, result["run_id"])) == 2

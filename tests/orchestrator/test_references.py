@@ -14,7 +14,7 @@ from workloads.storage import Location
 def recorded(tmp_path_factory):
     """A run in demo/runs, with its model registered, and the ids of it and of a centre's run in MLflow."""
     storage = Location.of(tmp_path_factory.mktemp("work") / "demo/runs")
-    run = Run(storage / "runs/a", "study", "title", "cohort", (), "scores", ("A",), {}).begin()
+    run = Run(storage / "runs/a", "study", "title", "cohort", (), ("A",), {}).begin()
     random_model(run.model.uri)
     experiment = Experiment.open(embedded_uri(storage), "study")
     entry = experiment.entry(run.token, "title", tags={"cxr.folder": run.folder.uri})

@@ -3,9 +3,10 @@
 The manifest is written last, and a cohort is never changed afterwards.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +98,39 @@ class Cohort:
             raise CxrError(f"{file} is damaged. The command that made it writes it again.") from error
         manifest |= {name: tuple(manifest[name]) for name in ("findings", "centres", "synthetic")}
         return Cohort(location, cases=cases, addresses=addresses, **manifest)
+
+    @staticmethod
+    def all_in(storage: Location) -> Iterator["Cohort"]:
+        for file in (storage / "cohorts").files():
+            if file.path.endswith(f"/{MANIFEST}"):
+                with suppress(CxrError):
+                    yield Cohort.open((storage / "cohorts" / file.path).parent)
+
+    @cached_property
+    def has_pictures(self) -> bool:
+        """Whether every shard that it points into is still stored."""
+        return all(address.shard in self._stored_shards for address in self.addresses.values())
+
+    @cached_property
+    def _stored_shards(self) -> set[str]:
+        storage = self.location.parent.parent
+        folders = {address.shard.rpartition("/")[0] for address in self.addresses.values()}
+        return {f"{folder}/{file.path}".lstrip("/") for folder in folders for file in (storage / folder).files()}
+
+    @property
+    def _sizes(self) -> set[str]:
+        """The folders of its shards above the centres', which say how the pictures were prepared."""
+        return {address.shard.partition("/centre=")[0] for address in self.addresses.values()}
+
+    def with_stored_pictures(self) -> "Cohort":
+        """Where its shards were deleted, it points at the same pictures in those of a later ingest, if there are."""
+        if self.has_pictures:
+            return self
+        addresses = dict(self.addresses)
+        for other in Cohort.all_in(self.location.parent.parent):
+            if other._sizes == self._sizes:
+                addresses |= {i: at for i, at in other.addresses.items() if at.shard in other._stored_shards}
+        return replace(self, addresses={case.image_id: addresses[case.image_id] for case in self.cases})
 
     @property
     def is_published(self) -> bool:

@@ -16,7 +16,7 @@ from workloads.evaluation.scores import Scores
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ScoredRun:
     findings: Sequence[str]
     cases: Sequence[Case]  # its whole cohort
     trained_on: Sequence[str]  # centres
@@ -32,7 +32,7 @@ class Arm:
     """One choice of settings. Its runs differ only in their seed."""
 
     name: str
-    runs: Sequence[Run]
+    runs: Sequence[ScoredRun]
 
 
 def common_samples(arms: Sequence[Arm]) -> tuple[dict[str, list[Sample]], int]:
@@ -64,7 +64,7 @@ def common_samples(arms: Sequence[Arm]) -> tuple[dict[str, list[Sample]], int]:
     return {arm.name: [next(aligned) for _ in arm.runs] for arm in arms}, disputed
 
 
-def _narrowed(run: Run, image_ids: set[str], findings: tuple[str, ...]) -> Sample:
+def _narrowed(run: ScoredRun, image_ids: set[str], findings: tuple[str, ...]) -> Sample:
     cases = [case for case in run.cases if case.image_id in image_ids]
     sample = Sample.of(run.findings, cases, run.scores, run.operating_points)
     if sample.findings == findings:
@@ -93,6 +93,6 @@ def _refuse_leaks(arms: Sequence[Arm]) -> None:
                 )
 
 
-def _shaped(run: Run, case: Case) -> bool:
+def _shaped(run: ScoredRun, case: Case) -> bool:
     """Whether the case had a say in the run's weights, its choice of epoch or its thresholds."""
     return case.split != "test" and case.centre in run.trained_on

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from workloads.errors import Damaged
+from workloads.storage import Location
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -40,6 +43,14 @@ class History:
     epochs: tuple[Epoch, ...] = ()
     best_epoch: int | None = None  # the number of the epoch whose weights were kept
     frozen_batch_norm: bool = False  # a pass held too few images to take statistics from
+
+    @staticmethod
+    def read(file: Location) -> "History | None":
+        """None if it is missing or damaged. Only curves are drawn from it, and the next checkpoint writes it again."""
+        try:
+            return History.parse(file.read_json())
+        except (FileNotFoundError, Damaged):
+            return None
 
     @staticmethod
     def parse(saved: dict[str, Any]) -> "History":

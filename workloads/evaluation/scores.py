@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from zipfile import BadZipFile
 
 import numpy as np
 
+from workloads.errors import Damaged
 from workloads.storage import Location
 
 
@@ -33,5 +35,8 @@ class Scores:
 
     @staticmethod
     def load(file: Location) -> "Scores":
-        with np.load(BytesIO(file.read_bytes()), allow_pickle=False) as arrays:
-            return Scores(**arrays)
+        try:
+            with np.load(BytesIO(file.read_bytes()), allow_pickle=False) as arrays:
+                return Scores(**arrays)
+        except (BadZipFile, ValueError, EOFError, FileNotFoundError) as error:
+            raise Damaged(f"{file} is damaged or missing. The command that made it writes it again.") from error

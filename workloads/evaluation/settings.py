@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from workloads.errors import InputError, suggestion
 from workloads.settings import Settings
 
+EVALUATION_VERSION = 1  # raised when the same scores and labels would give other results
+
 ABNORMAL = "abnormal"
 WEIGHT_ADVICE = (
     "A positive weight mostly shifts a finding's scores, and its threshold, fitted on validation images, shifts with "

@@ -1,6 +1,7 @@
 """A stage's whole state as one safetensors file: replaced at once, and read without unpickling anything."""
 
 import json
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -10,7 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from workloads.errors import CxrError, require_format
+from workloads.checksums import CHECKSUMS, checksum
+from workloads.errors import Damaged, require_format
 from workloads.evaluation.history import History
 from workloads.learning.stage import Stage
 
@@ -43,7 +45,7 @@ def load_state(stage: Stage) -> State | None:
     try:
         tensors = safetensors.torch.load(stage.checkpoint.read_bytes())
     except safetensors.SafetensorError as error:
-        raise CxrError(f"{stage.checkpoint} is damaged ({error}). Delete it to start that stage again.") from error
+        raise Damaged(f"{stage.checkpoint} is damaged. The same command starts that stage again.") from error
     notes = json.loads(tensors.pop("notes").numpy().tobytes())
     require_format(notes["format_version"], FORMAT_VERSION, stage.checkpoint)
     return State(
@@ -61,6 +63,7 @@ class Saver:
         self._stage = stage
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
+        self.saved_epochs, self.saved_time = 0, 0.0  # of the last checkpoint that is in the storage
 
     def save(self, state: State, validation_logits: np.ndarray | None = None) -> None:
         self.wait()
@@ -77,7 +80,10 @@ class Saver:
     def finish(self, state: State) -> None:
         self.wait()
         self._stage.history_file.write_json(asdict(state.history))  # a kill may have come just before this
-        self._stage.weights.write_bytes(safetensors.torch.save(state.best))
+        weights = safetensors.torch.save(state.best)
+        (self._stage.folder / CHECKSUMS).write_json({self._stage.weights.name: checksum(weights)})
+        self._stage.weights.write_bytes(weights)
+        self.saved_epochs, self.saved_time = len(state.history.epochs), time.time()
         self._stage.checkpoint.delete()
 
     def wait(self) -> None:
@@ -89,6 +95,7 @@ class Saver:
         self._stage.checkpoint.write_bytes(safetensors.torch.save(tensors))
         # Only now, so that no epoch is shown which a resume would run again.
         self._stage.history_file.write_json(notes["history"])
+        self.saved_epochs, self.saved_time = len(notes["history"]["epochs"]), time.time()
 
 
 def snapshot(tensors: Tensors) -> Tensors:

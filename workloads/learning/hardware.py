@@ -24,8 +24,9 @@ def precision(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    dtype = precision(device)
+def mixed_precision(device: torch.device, one_cell: bool = False) -> torch.autocast:
+    """`one_cell`: the backbone shrinks these images to 1 x 1, where a strided bf16 convolution on CPU is wrong."""
+    dtype = torch.float32 if one_cell and device.type == "cpu" else precision(device)
     return torch.autocast(device.type, None if dtype == torch.float32 else dtype, dtype != torch.float32)
 
 

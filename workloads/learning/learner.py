@@ -90,7 +90,7 @@ class Learner:
 
     def _loss(self, batch: Batch, side: int, known: Tensor) -> Tensor:
         images = self._render(batch.pixels, batch.views, side)
-        with hardware.mixed_precision(self._team.device):
+        with hardware.mixed_precision(self._team.device, one_cell=side <= self.network.stride):
             logits, maps, _ = self._forward(images)
         loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights)
         if weight := self._stage.loss.map_weight:

@@ -17,7 +17,7 @@ from workloads.errors import Diverged, Stopped
 from workloads.evaluation.history import Epoch, History, best_of
 from workloads.learning import hardware
 from workloads.learning.batches import Batch, read_ahead
-from workloads.learning.checkpoint import Saver, State, Tally, load_state, snapshot
+from workloads.learning.checkpoint import Saver, State, Tally, Tensors, load_state, snapshot
 from workloads.learning.learner import Learner
 from workloads.learning.optimiser import learning_rate
 from workloads.learning.sampling import Sampler
@@ -32,9 +32,12 @@ STEPS_BETWEEN_CHECKS = 5  # reading the loss makes the processor wait for the GP
 class Progress(NamedTuple):
     step: int  # of the stage
     steps: int
-    loss: float  # this and the rest are means over the epoch so far
+    loss: float  # this and the next two are means over the epoch so far
     images_per_second: float
     data_wait: float
+    validation_score: float | None  # of the last epoch
+    saved_epochs: int  # this and the next are known only on the leader
+    checkpoint_time: float
 
 
 Listener = Callable[[Progress], bool]
@@ -72,6 +75,7 @@ class _Loop:
         finally:
             self.saver.wait()
         if self.team.leads:
+            self.require_finite(self.state.best)
             self.saver.finish(self.state)
 
     def train_epoch(self, number: int) -> None:
@@ -94,7 +98,9 @@ class _Loop:
     def check_in(self) -> None:
         tally = self.state.tally
         speed = tally.steps * self.stage.schedule.batch_size / tally.seconds
-        progress = Progress(self.step, self.steps, tally.loss / tally.steps, speed, tally.waited / tally.seconds)
+        means = tally.loss / tally.steps, speed, tally.waited / tally.seconds
+        score = epochs[-1].score if (epochs := self.state.history.epochs) else None
+        progress = Progress(self.step, self.steps, *means, score, self.saver.saved_epochs, self.saver.saved_time)
         stop = self.team.any(self.listener(progress))
         if stop or time.monotonic() - self.saved_at >= self.stage.train.checkpoint_seconds:
             self.save()
@@ -131,13 +137,18 @@ class _Loop:
 
     def save(self, validation_logits: np.ndarray | None = None) -> None:
         if self.team.leads:
-            self.saver.save(replace(self.state, learner=self.learner.state()), validation_logits)
+            self.require_finite(learner := self.learner.state())
+            self.saver.save(replace(self.state, learner=learner), validation_logits)
         self.saved_at = time.monotonic()
+
+    def require_finite(self, tensors: Tensors) -> None:
+        """A weight can stop being a number while the loss still is one."""
+        self.finite(0 if all(tensor.isfinite().all() for tensor in tensors.values()) else math.nan)
 
     def finite(self, value: float) -> float:
         if not math.isfinite(value):
             raise Diverged(
-                f"Training diverged: the {self.stage.name} stage's loss is no longer a number at step {self.step}. "
+                f"Training diverged: by step {self.step} the {self.stage.name} stage's loss or weights are NaN. "
                 f"Lower train.{self.stage.name}.learning_rate from {self.stage.schedule.learning_rate:g}, "
                 "or the largest weights under `loss`."
             )

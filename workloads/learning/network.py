@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from workloads.errors import InputError, suggestion
+from workloads.errors import Damaged, InputError, suggestion
 from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
@@ -33,6 +33,7 @@ class Network(nn.Module):
         self.pooling, self.local_contrast = settings.pooling, settings.local_contrast
         self.backbone = _backbone(settings.backbone, pretrained)
         finer, last = self.backbone.feature_info.channels()  # type: ignore[union-attr,operator]
+        self.stride: int = self.backbone.feature_info.reduction()[-1]  # type: ignore[union-attr,operator]
         self.head = _scorer(last, findings, spread=0.01)
         self.fine_head = _scorer(finer, findings, spread=0) if settings.fine_map else None
         self.to(memory_format=torch.channels_last)
@@ -55,7 +56,25 @@ class Network(nn.Module):
         return ((SHARPNESS * cells).logsumexp(2) - math.log(cells.shape[2])) / SHARPNESS
 
     def load(self, file: Location) -> None:
-        self.load_state_dict(safetensors.torch.load(file.read_bytes()))
+        try:
+            self.load_state_dict(safetensors.torch.load(file.read_bytes()))
+        except safetensors.SafetensorError as error:
+            raise Damaged(f"{file} is damaged. Copy it again, or repeat the command that made it.") from error
+
+
+def try_one_step(settings: ModelSettings, findings: int, pretrained: Location | None) -> int:
+    """Build the network and train it on two small images, so that a mistake shows at once. Returns its parameters."""
+    network, side = Network(settings, findings, pretrained), min(settings.image_size, 128)
+    try:
+        network(torch.randn(2, 1, side, side)).logits.sum().backward()
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"model.backbone: {settings.backbone} cannot take a training step at {side} px "
+            f"({' '.join(str(error).split())[:200]}). Choose another, such as resnet50."
+        ) from error
+    if not all(each.grad is None or each.grad.isfinite().all() for each in network.parameters()):
+        raise InputError("model.weights give gradients that are not numbers. Give another weights file.")
+    return sum(each.numel() for each in network.parameters())
 
 
 def _shading(images: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class Example(NamedTuple):
         return self.case.lesions
 
 
-class Source(NamedTuple):
+class Region(NamedTuple):
     """A whole image, or the part of it where a lesion lies: its own, or for a healthy patch another image's."""
 
     case: Case
@@ -46,36 +46,35 @@ class Sampler:
         random = self._random(0)
         if stage.name == "patch":
             self._classes = _patch_classes(training, self._findings, random)
-            held_out = [source for group in _patch_classes(validation, self._findings, random) for source in group]
+            held_out = [region for group in _patch_classes(validation, self._findings, random) for region in group]
         else:
             self._classes = _everyone(training) if stage.train.sampling == "all" else _whole_classes(training)
-            # Every centre gets a validation curve; only the stage's own take part in choosing an epoch.
-            held_out = [Source(case) for case in cohort.cases if case.split == "validation"]
-        self.validation = [self._example(source, _still(source)) for source in held_out]
+            held_out = [Region(case) for case in validation]
+        self.validation = [self._example(region, _still(region)) for region in held_out]
         self.steps = -(-len(self._draw(random)) // stage.schedule.batch_size)
 
     def batches(self, epoch: int) -> list[list[Example]]:
         """Whole batches: the last is filled up from the start."""
         random, size = self._random(epoch), self._stage.schedule.batch_size
         drawn = self._draw(random)
-        sources = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
-        examples = [self._example(source, self._moved(source, random)) for source in sources]
+        regions = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
+        examples = [self._example(region, self._moved(region, random)) for region in regions]
         if self._stage.name == "whole":
             examples = [self._transplanted(example, random) for example in examples]
         return [examples[start : start + size] for start in range(0, len(examples), size)]
 
-    def _draw(self, random: np.random.Generator) -> list[Source]:
+    def _draw(self, random: np.random.Generator) -> list[Region]:
         if self._stage.train.sampling == "smallest":
             return _under_sampled(self._classes, random)
-        return [source for group in self._classes for source in group]
+        return [region for group in self._classes for region in group]
 
     def _random(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
 
-    def _moved(self, source: Source, random: np.random.Generator) -> View:
-        if source.around is None:
+    def _moved(self, region: Region, random: np.random.Generator) -> View:
+        if region.around is None:
             return whole_view(self._augmentation, random)
-        return patch_view(source.around, self._augmentation, random)
+        return patch_view(region.around, self._augmentation, random)
 
     def _transplanted(self, example: Example, random: np.random.Generator) -> Example:
         """An image with a lesion of its own is left alone, since a transplant could cover it."""
@@ -90,15 +89,15 @@ class Sampler:
             labels[transplant.place.finding] = True
         return example._replace(labels=tuple(labels.values()), transplant=transplant)
 
-    def _example(self, source: Source, view: View) -> Example:
-        case = source.case
-        if source.around is None:
+    def _example(self, region: Region, view: View) -> Example:
+        case = region.case
+        if region.around is None:
             return Example(case, view, case.labels)
         return Example(case, view, patch_labels(case, view, self._findings, self._drawn))
 
 
-def _still(source: Source) -> View:
-    return View() if source.around is None else View(*source.around.middle, side=PATCH)
+def _still(region: Region) -> View:
+    return View() if region.around is None else View(*region.around.middle, side=PATCH)
 
 
 def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str]) -> tuple[bool | None, ...]:
@@ -110,28 +109,28 @@ def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str
     )
 
 
-def _everyone(cases: Sequence[Case]) -> list[list[Source]]:
+def _everyone(cases: Sequence[Case]) -> list[list[Region]]:
     """Every image, and once more those with a drawn lesion, which alone teach the maps."""
-    return [[Source(case) for case in cases], [Source(case) for case in cases if case.lesions]]
+    return [[Region(case) for case in cases], [Region(case) for case in cases if case.lesions]]
 
 
-def _whole_classes(cases: Sequence[Case]) -> list[list[Source]]:
+def _whole_classes(cases: Sequence[Case]) -> list[list[Region]]:
     """The images of each finding, and the healthy. An image with two findings is in two classes."""
-    classes = [[Source(case) for case in cases if case.labels[i]] for i in range(len(cases[0].labels))]
-    classes.append([Source(case) for case in cases if not any(case.labels)])
+    classes = [[Region(case) for case in cases if case.labels[i]] for i in range(len(cases[0].labels))]
+    classes.append([Region(case) for case in cases if not any(case.labels)])
     return [group for group in classes if group]
 
 
-def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.random.Generator) -> list[list[Source]]:
+def _patch_classes(cases: Sequence[Case], findings: Sequence[str], random: np.random.Generator) -> list[list[Region]]:
     """The lesions of each finding, and healthy patches from the same places and centres, so neither is a clue."""
     classes = [
-        [Source(case, lesion) for case in cases for lesion in case.lesions if lesion.finding == finding]
+        [Region(case, lesion) for case in cases for lesion in case.lesions if lesion.finding == finding]
         for finding in findings
     ]
     healthy = _healthy(cases)
     classes.append(
         [
-            Source(pool[random.integers(len(pool))], lesion)
+            Region(pool[random.integers(len(pool))], lesion)
             for group in classes
             for case, lesion in group
             if (pool := healthy[case.centre])
@@ -149,7 +148,7 @@ def _healthy(cases: Sequence[Case]) -> dict[str, list[Case]]:
     return healthy
 
 
-def _under_sampled(classes: Sequence[Sequence[Source]], random: np.random.Generator) -> list[Source]:
+def _under_sampled(classes: Sequence[Sequence[Region]], random: np.random.Generator) -> list[Region]:
     """As many of each class as the smallest has."""
     smallest = min(map(len, classes))
     return [group[i] for group in classes for i in random.permutation(len(group))[:smallest]]

@@ -1,4 +1,4 @@
-"""The network's verdict on images, shared out among the workers."""
+"""The network's scores for images, shared out among the workers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -37,14 +37,15 @@ def score(
     team: Team,
     advance: Callable[[int, int], object] = lambda done, total: None,
 ) -> Scores:
-    """Every case exactly once, in order, however unevenly they divide among the workers."""
-    parts = []
+    """Every case exactly once, in order, however unevenly they divide. Every worker calls `advance` equally often."""
+    parts, calls = [], len(cases) // team.size // group_size(cohort.image_size, team.device)
     groups = list(_groups(team.share([Example(case, View(), case.labels) for case in cases]), cohort, team))
     for group, batch in zip(groups, read_ahead(cohort, groups, team.device), strict=True):
         logits, maps, embeddings = look(network, batch.pixels)
         ids = np.array([example.case.image_id for example in group])
         parts.append(Scores(ids, *(each.cpu().numpy() for each in (logits, maps.half(), embeddings.half()))))
-        advance(len(cases) * len(parts) // len(groups), len(cases))
+        if len(parts) <= calls:
+            advance(len(cases) * len(parts) // (calls + 1), len(cases))
     return Scores.join([part for share in team.gather(parts) for part in share])
 
 
@@ -54,7 +55,7 @@ def quick_logits(network: Network, cohort: Cohort, examples: Sequence[Example], 
     parts = [torch.zeros(0, len(cohort.findings), device=team.device)]
     for batch in read_ahead(cohort, _groups(team.share(examples), cohort, team), team.device):
         images = render(batch.pixels, None if size == cohort.image_size else batch.views, size)
-        with hardware.mixed_precision(team.device):
+        with hardware.mixed_precision(team.device, one_cell=size <= network.stride):
             parts.append(network.eval()(images).logits)
     return np.concatenate(team.gather(torch.cat(parts).cpu().numpy()))
 

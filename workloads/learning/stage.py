@@ -4,23 +4,26 @@ Guarantee: an unchanged stage is reused or resumed, and a changed one never meet
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Literal
 
 import numpy as np
+import safetensors.numpy
 
+from workloads.checksums import checksum, read_checksums
 from workloads.cohort.case import Case, Split
 from workloads.cohort.store import Cohort
-from workloads.errors import InputError
+from workloads.errors import Damaged, InputError
 from workloads.evaluation.history import History
 from workloads.fingerprint import fingerprint
 from workloads.learning.recipe import LossSettings, ModelSettings, Schedule, TrainSettings
-from workloads.storage import Location
+from workloads.storage import UNFINISHED, Location
 
 log = logging.getLogger(__name__)
 
-METHOD_VERSION = 1  # raised when the same settings would train other weights
+METHOD_VERSION = 1  # raised when the same settings would train other weights, as when pictures are resized anew
 
 SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the small epochs
 SMALLEST_SIDE = 128
@@ -29,7 +32,6 @@ SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 ONLY_HOW = {"workers", "compile", "checkpoint_seconds"}  # these never change what a stage computes
 _COUNTED_APART = {"images_per_pass", "centres", "curriculum", "patch", "whole"}
 _WHOLE_ONLY = {"small_share", "keep", "transplant_share"}
-_ONLY_WHEN_ON = {"local_contrast", "transplant_share"}  # stored stages that lack these must keep their names
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,15 @@ class Stage:
 
     def history(self) -> History | None:
         """The epochs that a checkpoint holds, which no resume will repeat."""
-        return History.parse(self.history_file.read_json()) if self.history_file.exists() else None
+        return History.read(self.history_file)
 
     def logits(self, epoch: int) -> np.ndarray:
-        """After that epoch. The whole-image stage has a row for each validation image, in the cohort's order."""
-        return np.load(BytesIO((self.folder / f"validation/{epoch}.npy").read_bytes()))
+        """After that epoch. The whole-image stage has a row for each of its validation cases."""
+        file = self.folder / f"validation/{epoch}.npy"
+        try:
+            return np.load(BytesIO(file.read_bytes()))
+        except (ValueError, EOFError, FileNotFoundError) as error:
+            raise Damaged(f"{file} is damaged or missing. Delete {self.folder} to train that stage again.") from error
 
     def save_logits(self, epoch: int, logits: np.ndarray) -> None:
         np.save(buffer := BytesIO(), logits)
@@ -89,6 +95,23 @@ class Stage:
         if not self.weights.exists():
             for each in self.history_file, self.checkpoint, self.folder / "validation":
                 each.delete()
+
+    def repair(self) -> None:
+        """Drop what is damaged, so that it is made again, and what a killed writer left. The caller holds the lease."""
+        for file in self.folder.files():
+            if file.path.endswith(UNFINISHED) and not file.path.startswith(".lease/"):
+                (self.folder / file.path).delete()
+        if self.weights.exists():
+            data, expected = self.weights.read_bytes(), read_checksums(self.folder).get(self.weights.name)
+            if checksum(data) == expected or (expected is None and _are_finite(data)):
+                return
+            log.warning("%s is damaged, so the %s stage is trained again.", self.weights, self.name)
+            self.weights.delete()
+        if self.checkpoint.exists() and not _is_whole(self.checkpoint.read_bytes()):
+            log.warning("%s is damaged, so the %s stage starts again.", self.checkpoint, self.name)
+            self.checkpoint.delete()
+        if not self.checkpoint.exists():
+            self.discard()
 
     def cases(self, cohort: Cohort, split: Split) -> list[Case]:
         return _usable(cohort, self.centres, split)
@@ -106,42 +129,50 @@ def plan_stages(
 ) -> list[Stage]:
     """The stages to go through, each with a folder under `root`. `pretrained` is named for its content."""
     centres = tuple(centre for centre in cohort.centres if train.centres == "all" or centre in train.centres)
-    for split in "train", "validation":
-        if not _usable(cohort, centres, split):
-            raise InputError(
-                f"{', '.join(centres)}: no labelled image is in the {split} split. Add some, or mend the split."
-            )
+    training, validation = (_usable(cohort, centres, split) for split in ("train", "validation"))
+    if not (training and validation):
+        raise InputError(
+            f"{', '.join(centres)}: no labelled image is in the {'validation' if training else 'train'} split. "
+            "Add some, or correct the split."
+        )
     shared = fingerprint(
         METHOD_VERSION,
-        cohort.fingerprint,
-        centres,
+        cohort.findings,
         seed,
         pretrained and pretrained.name,
-        _in_force(model.model_dump(exclude={"weights"})),
+        network_settings(model),
         train.model_dump(exclude=ONLY_HOW | _COUNTED_APART | _WHOLE_ONLY),
         train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
     )
     stages: list[Stage] = []
 
-    def add(name: Literal["patch", "whole"], loss: LossSettings) -> None:
+    def add(name: Literal["patch", "whole"], loss: LossSettings, cases: Sequence[Case]) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
-        own = _in_force(train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"}))
-        key = fingerprint(shared, own, weights, before and before.folder.name)
+        own = train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"})
+        key = fingerprint(shared, own, weights, list(map(_as_input, cases)), before and before.folder.name)
         previous = before.weights if before else None
         stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
 
-    if train.curriculum and any(case.lesions for case in _usable(cohort, centres, "train")):
+    cases = [*training, *validation]
+    if train.curriculum and any(case.lesions for case in training):
         # Without the findings' weights, every trial of a search over them can start from one patch stage.
-        add("patch", loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"}))
-    elif train.curriculum:
-        log.warning("No training image has a drawn lesion, so there is no patch stage.")
-    add("whole", loss)
+        unweighted = loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"})
+        drawn_at = {case.centre for case in cases if case.lesions}
+        add("patch", unweighted, [c for c in cases if c.lesions or (c.centre in drawn_at and not any(c.labels))])
+    add("whole", loss, cases)
     return stages
 
 
-def _in_force(settings: dict[str, object]) -> dict[str, object]:
-    return {name: value for name, value in settings.items() if value or name not in _ONLY_WHEN_ON}
+def network_settings(model: ModelSettings) -> dict[str, object]:
+    """For a key. A switch that is off is left out, so that adding one renames nothing that is stored."""
+    return {name: value for name, value in model.model_dump(exclude={"weights"}).items() if value}
+
+
+def _as_input(case: Case) -> list[object]:
+    """All that training reads of a case."""
+    lesions = [(s.finding, s.left, s.top, s.right, s.bottom, (s.outline or b"").hex()) for s in case.lesions]
+    return [case.image_id, case.centre, case.split, case.labels, lesions]
 
 
 def _usable(cohort: Cohort, centres: tuple[str, ...], split: Split) -> list[Case]:
@@ -150,3 +181,14 @@ def _usable(cohort: Cohort, centres: tuple[str, ...], split: Split) -> list[Case
         for case in cohort.cases
         if case.split == split and case.centre in centres and any(label is not None for label in case.labels)
     ]
+
+
+def _is_whole(data: bytes) -> bool:
+    try:
+        return bool(safetensors.deserialize(data))
+    except safetensors.SafetensorError:
+        return False
+
+
+def _are_finite(data: bytes) -> bool:
+    return _is_whole(data) and all(np.isfinite(each).all() for each in safetensors.numpy.load(data).values())

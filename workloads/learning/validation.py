@@ -33,10 +33,7 @@ def merit(stage: Stage, epoch: int, centres: np.ndarray, labels: np.ndarray, log
     """Higher is better. Patches and small images have none, since the model will be used on neither."""
     if stage.side(epoch) != stage.model.image_size:
         return None
-    own = np.isin(centres, stage.centres)
-    if stage.train.keep == "lowest-loss":
-        return -plain_loss(labels[own], logits[own])
-    return steady_auc(centres[own], labels[own], logits[own])
+    return -plain_loss(labels, logits) if stage.train.keep == "lowest-loss" else steady_auc(centres, labels, logits)
 
 
 def plain_loss(labels: np.ndarray, logits: np.ndarray) -> float:

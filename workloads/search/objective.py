@@ -20,19 +20,14 @@ RESAMPLES = 1000
 class Objective:
     settings: TuneSettings
     findings: tuple[str, ...]
-    rows: np.ndarray  # of a stage's validation logits: those of the training centres
-    centres: np.ndarray  # this and the rest have one entry for each of all the rows
+    centres: np.ndarray  # this and the rest have one entry for each row of a stage's validation logits
     patients: np.ndarray
     labels: np.ndarray
 
     @staticmethod
-    def of(
-        settings: TuneSettings, findings: Sequence[str], cases: Sequence[Case], centres: Sequence[str]
-    ) -> "Objective":
-        validation = [case for case in cases if case.split == "validation"]
-        names = np.array([case.centre for case in validation])
-        rows = np.flatnonzero(np.isin(names, centres))
-        return Objective(settings, tuple(findings), rows, names, patient_numbers(validation), label_matrix(validation))
+    def of(settings: TuneSettings, findings: Sequence[str], validation: Sequence[Case]) -> "Objective":
+        centres = np.array([case.centre for case in validation])
+        return Objective(settings, tuple(findings), centres, patient_numbers(validation), label_matrix(validation))
 
     def __str__(self) -> str:
         if self.settings.objective == "sensitivity":
@@ -41,9 +36,8 @@ class Objective:
             "macro AUC of the worst centre" if self.settings.objective == "worst-centre" else "macro AUC over centres"
         )
 
-    def __call__(self, logits: np.ndarray, rows: np.ndarray | None = None) -> float | None:
+    def __call__(self, logits: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float | None:
         """None where no centre has both positives and negatives."""
-        rows = self.rows if rows is None else rows
         centres, labels, logits = self.centres[rows], self.labels[rows], logits[rows]
         if self.settings.objective == "macro-auc":
             return steady_auc(centres, labels, logits)
@@ -60,10 +54,10 @@ class Objective:
     def gain(self, before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
         """The difference and its 95% interval, from resampling the same patients for both."""
         random = np.random.default_rng(0)
-        _, patients = np.unique(self.patients[self.rows], return_inverse=True)
+        _, patients = np.unique(self.patients, return_inverse=True)
         size = patients.max() + 1
         counts = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
-        samples = [self.rows, *(np.repeat(self.rows, count[patients]) for count in counts)]
+        samples = [every := np.arange(len(patients)), *(np.repeat(every, count[patients]) for count in counts)]
         gaps = np.diff(np.array([(self(before, rows), self(after, rows)) for rows in samples], float)).ravel()
         low, high = np.nanpercentile(gaps, [2.5, 97.5])
         return float(gaps[0]), float(low), float(high)

@@ -32,6 +32,10 @@ class Trial:
         return self.scores[-1] if self.scores and self.status not in ("diverged", "failed") else None
 
     @property
+    def is_abandoned(self) -> bool:
+        return self.status in ("stopped", "diverged")
+
+    @property
     def first_rung(self) -> int:
         """The epoch after which it is first judged."""
         return max(ceil(FIRST_RUNG * self.epochs / 100), 1)

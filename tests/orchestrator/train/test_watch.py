@@ -6,9 +6,8 @@ from orchestrator import clock as clock_module
 from orchestrator.clock import Clock
 from orchestrator.cluster.resources import Workers
 from orchestrator.train import watch
-from orchestrator.train.job import SCORING, Bulletin, Job
-from orchestrator.train.run import _clear_up
-from workloads.storage import UNFINISHED, Location
+from orchestrator.train.job import SCORING, Job, WorkerMetrics
+from workloads.storage import Location
 
 TWO = Workers(2, 4, gpu=True)
 
@@ -16,9 +15,7 @@ TWO = Workers(2, 4, gpu=True)
 @pytest.fixture
 def job(tmp_path):
     folder, history = Location.of(tmp_path), SimpleNamespace(stage="whole", epochs=[])
-    stage = SimpleNamespace(
-        folder=folder, checkpoint=folder / "state", weights=folder / "weights", history=lambda: history
-    )
+    stage = SimpleNamespace(folder=folder, history=lambda: history)
     return Job("chest", folder, (stage,))
 
 
@@ -31,14 +28,12 @@ def shown(monkeypatch):
 
 def test_restarts_are_counted_but_growth_is_not_and_an_ended_job_cannot_look_stalled(job, shown):
     watching, restarts = watch.Watch(job, TWO, Clock(watch.STARTING)), []
-    job.stages[0].checkpoint.write_bytes(b"")
     for step, (group, workers) in enumerate([("a", 2), ("a", 2), ("", 0), ("b", 1), ("c", 2), ("d", 2)]):
-        job.post(Bulletin(group, workers, 9.0, 0.5, {"Patches": (step, 10, "")}))
-        watching.look()
+        watching.note(WorkerMetrics(group, workers, "Patches", step, 10, data_wait=0.5, checkpoint_time=7))
         restarts.append(shown["restarts"])
     assert restarts == [0, 0, 0, 1, 1, 2]
     assert shown["done_ratio"] == 0.5
-    assert shown["checkpoint_time_seconds"] == job.saved_at > 0
+    assert shown["checkpoint_time_seconds"] == 7
     watching.close()
     assert shown["progress_time_seconds"] == shown["data_wait_ratio"] == 0
 
@@ -47,9 +42,8 @@ def test_the_log_says_once_that_there_is_no_room_and_once_that_there_is_too_litt
     said = []
     monkeypatch.setattr(watch.log, "warning", lambda text, *values: said.append(text % values))
     watching = watch.Watch(job, TWO, Clock(watch.STARTING))
-    for bulletin in Bulletin(), Bulletin(), Bulletin("a", 1), Bulletin("a", 1, images_per_second=5):
-        job.post(bulletin)
-        watching.look()
+    for metrics in WorkerMetrics(), WorkerMetrics(), WorkerMetrics("a", 1), WorkerMetrics("a", 1, images_per_second=5):
+        watching.note(metrics)
     assert len(said) == 2
     assert "no node has a GPU and 4 cores free" in said[0]
     assert "Only 1 of 2 GPU workers" in said[1]
@@ -59,12 +53,11 @@ def test_every_second_is_charged_once_and_an_earlier_launch_s_epochs_are_not(job
     now = SimpleNamespace(seconds=0)
     monkeypatch.setattr(clock_module, "time", SimpleNamespace(monotonic=lambda: now.seconds))
     epochs = job.stages[0].history().epochs
-    epochs.append(SimpleNamespace(seconds=400, data_wait=0.25, validation_seconds=30))
+    epochs.append(SimpleNamespace(seconds=400, data_wait=0.25, validation_seconds=30, loss=1, validation={}))
     watching = watch.Watch(job, TWO, clock := Clock(watch.STARTING))
-    scoring = Bulletin("a", 2, tasks={SCORING: (0, 9, "")})
-    for now.seconds, bulletin in (7, Bulletin()), (1207, Bulletin("a", 2)), (2087, scoring):
-        job.post(bulletin)
-        watching.look()
+    scoring = WorkerMetrics("a", 2, SCORING, 0, 9)
+    for now.seconds, metrics in (7, WorkerMetrics()), (1207, WorkerMetrics("a", 2)), (2087, scoring):
+        watching.note(metrics)
     epochs *= 3
     now.seconds += 0.2
     watching.close()
@@ -72,10 +65,3 @@ def test_every_second_is_charged_once_and_an_earlier_launch_s_epochs_are_not(job
         "Took 35 min: waiting for room 20 min; training steps 10 min; waiting for data 200 s; validation 60 s; "
         "loading, checkpoints and restarts 20 s; starting workers 7 s."
     )
-
-
-def test_a_new_launch_keeps_the_checkpoint_and_drops_what_a_killed_one_left(job):
-    for file in job.stages[0].checkpoint, job.stop, job.progress, job.folder / f".0123{UNFINISHED}":
-        file.write_bytes(b"x")
-    _clear_up(job)
-    assert [file.path for file in job.folder.files()] == ["state"]

@@ -72,7 +72,7 @@ def test_hopeless_trials_end_early_and_free_their_checkpoints(search):
 
 def test_trials_share_one_patch_stage_and_score_no_test_image(search):
     assert len(list(search.storage.glob("stages/patch-*"))) == 1
-    assert not list(search.storage.glob("stages/*/scores*"))
+    assert not list(search.storage.glob("scores/*"))
 
 
 def test_mlflow_has_each_trial_once_and_closed(search):

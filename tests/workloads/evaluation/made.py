@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import norm
 
 from workloads.cohort.case import Case, Lesion
-from workloads.evaluation.arms import Run
+from workloads.evaluation.arms import ScoredRun
 from workloads.evaluation.evaluate import evaluate
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.evaluation.operating import fit_operating_points
@@ -91,4 +91,4 @@ def evaluated(cases, scores, findings=FINDINGS, settings=QUICK):
 def make_run(cases, findings=FINDINGS, **quality):
     scores, centres = make_scores(cases, findings, **quality), sorted({case.centre for case in cases})
     points = fit_operating_points(findings, cases, scores.logits, QUICK)
-    return Run(findings, cases, centres, scores, points, [make_history("whole", centres, findings)])
+    return ScoredRun(findings, cases, centres, scores, points, [make_history("whole", centres, findings)])

@@ -8,8 +8,12 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tests.workloads.learning.made import ALONE, plan
 from workloads.cohort.case import label_matrix
 from workloads.errors import CxrError, Diverged, Stopped
+from workloads.learning import hardware
+from workloads.learning.batches import read_ahead
+from workloads.learning.learner import Learner
 from workloads.learning.loop import train_stage
 from workloads.learning.network import Network
+from workloads.learning.sampling import Sampler
 from workloads.learning.scoring import score
 from workloads.learning.validation import steady_auc
 
@@ -85,6 +89,54 @@ def test_half_a_checkpoint_is_never_loaded(cohort, tmp_path):
     stages[0].checkpoint.write_bytes(stages[0].checkpoint.read_bytes()[:-1000])
     with pytest.raises(CxrError, match="damaged"):
         train(stages, cohort)
+    stages[0].repair()
+    assert train(stages, cohort).weights.exists()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-4] + b"flip"])
+def test_damaged_weights_are_trained_again_and_sound_ones_are_not(cohort, tmp_path, damage):
+    stage = train(plan(cohort, tmp_path, epochs=1, curriculum=False), cohort)
+    weights = stage.weights.read_bytes()
+    (stage.folder / ".0123.unfinished").write_bytes(b"what a killed writer left")
+    stage.repair()
+    assert stage.weights.exists()
+    assert not (stage.folder / ".0123.unfinished").exists()
+    stage.weights.write_bytes(damage(weights))
+    stage.repair()
+    assert (stage.weights.exists(), stage.history()) == (False, None)
+    assert train([stage], cohort).weights.read_bytes() == weights
+
+
+def test_weights_that_are_no_numbers_never_finish_a_stage(cohort, tmp_path, monkeypatch):
+    step = Learner.step
+
+    def poisoned(learner, *arguments):
+        loss = step(learner, *arguments)
+        next(each for name, each in learner.network.named_buffers() if "running_var" in name).fill_(torch.inf)
+        return loss
+
+    monkeypatch.setattr(Learner, "step", poisoned)
+    stages = plan(cohort, tmp_path, epochs=1)
+    with pytest.raises(Diverged):
+        train(stages, cohort)
+    assert not stages[0].weights.exists()
+    assert not stages[0].checkpoint.exists()
+
+
+def test_no_strided_convolution_meets_a_single_cell_in_bf16_on_cpu(cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "precision", lambda device: torch.bfloat16)
+    convolve, met = torch.nn.Conv2d.forward, set()
+
+    def noting(layer, cells):
+        met.add((layer.stride[0] > 1 and cells.shape[-1] == 1, torch.is_autocast_enabled("cpu")))
+        return convolve(layer, cells)
+
+    monkeypatch.setattr(torch.nn.Conv2d, "forward", noting)
+    for size in 32, 128:
+        stage = plan(cohort, tmp_path, batch=2, images_per_pass=2, model={"image_size": size})[0]
+        learner, (batch, *_) = Learner(stage, cohort.findings, ALONE, 1), Sampler(stage, cohort).batches(1)
+        learner.backward(batch, read_ahead(cohort, learner.passes(batch), ALONE.device), stage.side(1))
+    assert met == {(True, False), (False, False), (False, True)}
 
 
 def test_recognising_the_hospital_earns_nothing():

@@ -1,10 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.workloads.learning.made import make_cohort, plan
+from workloads.cohort.case import Lesion
 from workloads.errors import InputError
 from workloads.learning.network import Network
 from workloads.learning.optimiser import learning_rate, make_optimiser
+from workloads.learning.sampling import Sampler
 from workloads.learning.validation import merit
 
 
@@ -12,9 +18,7 @@ def folders(stages):
     return [stage.folder.name for stage in stages]
 
 
-@pytest.mark.parametrize(
-    "change", [{"seed": 1}, {"rate": 1e-4}, {"mirror": False}, {"centres": ("A",)}, {"loss": {"map_weight": 7}}]
-)
+@pytest.mark.parametrize("change", [{"seed": 1}, {"rate": 1e-4}, {"mirror": False}, {"loss": {"map_weight": 7}}])
 def test_a_changed_setting_never_meets_the_old_checkpoint(cohort, tmp_path, change):
     assert not set(folders(plan(cohort, tmp_path))) & set(folders(plan(cohort, tmp_path, **change)))
 
@@ -25,6 +29,38 @@ def test_a_changed_setting_never_meets_the_old_checkpoint(cohort, tmp_path, chan
 )
 def test_how_the_work_is_done_does_not_rename_a_stage(cohort, tmp_path, change):
     assert folders(plan(cohort, tmp_path / "elsewhere", **change)) == folders(plan(cohort, tmp_path))
+
+
+def edited(cohort, wanted, **changes):
+    case = next(case for case in cohort.cases if wanted(case))
+    return replace(cohort, cases=tuple(replace(each, **changes) if each is case else each for each in cohort.cases))
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.integers(0, 159), st.sampled_from(["labels", "lesions", "age", "sex", "vendor", "patient", "image_id"]))
+def test_a_stage_is_renamed_by_just_what_it_reads_of_a_case(cohort, number, field):
+    case = cohort.cases[number]
+    value = {"labels": (not case.labels[0], *case.labels[1:]), "lesions": (Lesion("dark", 0, 0, 1, 1),)}.get(field, "x")
+    before, after = (plan(each, "/nowhere")[-1] for each in (cohort, edited(cohort, case.__eq__, **{field: value})))
+    is_input = case.split != "test" and field in ("labels", "lesions", "image_id")
+    assert (before.folder != after.folder) == is_input
+
+
+def test_a_hospital_that_is_only_tested_on_is_no_input_of_training(cohort, tmp_path):
+    for split, centres in ("test", "all"), ("validation", ("A", "B")), ("train", ("A", "B")):
+        added = replace(cohort.cases[0], image_id="new", centre="C", split=split)
+        larger = replace(cohort, centres=(*cohort.centres, "C"), cases=(*cohort.cases, added))
+        stages = plan(larger, tmp_path, centres=centres)
+        assert folders(stages) == folders(plan(cohort, tmp_path))
+        assert Sampler(stages[-1], larger).validation == Sampler(stages[-1], cohort).validation
+
+
+def test_an_image_that_gives_no_patch_is_no_input_of_the_patch_stage(cohort, tmp_path):
+    other = edited(cohort, lambda case: case.split == "train" and case.centre == "B", labels=(None, None, True))
+    assert len({*folders(plan(cohort, tmp_path)), *folders(plan(cohort, tmp_path, centres=("A",)))}) == 3
+    (patch, whole), (other_patch, other_whole) = plan(cohort, tmp_path), plan(other, tmp_path)
+    assert (patch.folder == other_patch.folder, whole.folder == other_whole.folder) == (True, False)
+    assert Sampler(patch, cohort).batches(1) == Sampler(other_patch, other).batches(1)
 
 
 def test_other_weights_for_findings_share_the_patch_stage(cohort, tmp_path):

@@ -15,13 +15,13 @@ AREAS = [roc_auc_score(LABELS[half], LOGITS[half]) for half in (slice(200), slic
 
 
 def objective(centres=("good", "poor"), **settings):
-    return Objective.of(TuneSettings(**settings), ["f"], [*CASES, Case("x", "x", "good", "test", (True,))], centres)
+    return Objective.of(TuneSettings(**settings), ["f"], [case for case in CASES if case.centre in centres])
 
 
 def test_centres_are_judged_apart():
     assert objective()(LOGITS) == pytest.approx(np.mean(AREAS))
     assert objective(objective="worst-centre")(LOGITS) == pytest.approx(AREAS[1])
-    assert objective(["good"])(LOGITS) == pytest.approx(AREAS[0])
+    assert objective(["good"])(LOGITS[:200]) == pytest.approx(AREAS[0])
 
 
 @pytest.mark.parametrize("settings", [{}, {"objective": "worst-centre"}, {"objective": "sensitivity", "finding": "f"}])

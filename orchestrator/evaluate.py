@@ -1,0 +1,64 @@
+"""From a run's scores to all that it leaves in the storage: model, predictions, report and results."""
+
+import logging
+
+import pyarrow.parquet as pq
+
+from orchestrator.planning import Plan
+from orchestrator.runs import Results, Run
+from workloads.evaluation.evaluate import evaluate
+from workloads.evaluation.operating import OperatingPoints, fit_operating_points
+from workloads.evaluation.predictions import predictions_table
+from workloads.evaluation.scores import Scores
+from workloads.learning.model import SavedModel
+from workloads.report.card import model_card
+from workloads.report.report import Facts, render_report
+
+log = logging.getLogger(__name__)
+
+FROZEN = "A micro-batch held under 8 images, so batch norm was frozen, which learns less well."
+
+
+def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
+    """Judge each centre's test images. A model from elsewhere keeps its calibration and thresholds."""
+    log.info("Evaluating each centre and writing the report.")
+    study, cohort, cases, histories = plan.study, plan.cohort, run.cases(plan.cohort), run.histories()
+    facts = _facts(run, [*plan.warnings, *[FROZEN] * any(history.frozen_batch_norm for history in histories)])
+    points = plan.model.operating_points if plan.model else _calibrate(plan, scores)
+    evaluation = evaluate(cohort.findings, cases, scores, points, study.evaluation)
+    with run.predictions.writing() as sink:
+        pq.write_table(predictions_table(cohort.findings, cases, scores, points), sink)
+    report = render_report(cohort, evaluation, histories, facts, study.pictures)
+    for name, content in report.files.items():
+        (run.folder / name).write_bytes(content)
+    for position, centre in enumerate(evaluation.centres):
+        for name, content in report.centres[centre].items():
+            (run.folder / f"centres/{position}/{name}").write_bytes(content)
+    if plan.model:
+        for file in plan.model.folder.files():
+            (run.model / file.path).write_bytes((plan.model.folder / file.path).read_bytes())
+    else:
+        _save_model(plan, run, points, model_card(cohort, evaluation, facts))
+    run.keep(cohort, scores.of([case.image_id for case in cases if case.split == "test"]), histories)
+    return Results(evaluation.metrics, evaluation.study_metrics, evaluation.lines(), list(facts.warnings))
+
+
+def _calibrate(plan: Plan, scores: Scores) -> OperatingPoints:
+    validation = plan.job.stages[-1].cases(plan.cohort, "validation")
+    logits = scores.of([case.image_id for case in validation]).logits
+    return fit_operating_points(plan.cohort.findings, validation, logits, plan.study.evaluation)
+
+
+def _save_model(plan: Plan, run: Run, points: OperatingPoints, card: str) -> None:
+    stage, cohort = plan.job.stages[-1], plan.cohort
+    cases = *stage.cases(cohort, "train"), *stage.cases(cohort, "validation")
+    seen = sorted({each for case in cases for each in (case.image_id, case.patient)})
+    SavedModel(run.model, plan.study.model, points, cohort.fingerprint, run.trained_on).save(stage.weights, seen, card)
+
+
+def _facts(run: Run, warnings: list[str]) -> Facts:
+    versions = {
+        key.removeprefix("version."): value for key, value in run.settings.items() if key.startswith("version.")
+    }
+    settings = {key: value for key, value in run.settings.items() if not key.startswith("version.")}
+    return Facts(run.study, settings.get("recipe", ""), settings, versions, run.trained_on, warnings=warnings)
