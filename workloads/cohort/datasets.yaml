@@ -29,12 +29,12 @@ chexpert:
   centre:
     images: {find: [""]}
     labels:
-      file: {find: [train.csv]}
-      stack: [{optional: [valid.csv]}]
+      file: {find: &train [train.csv, CheXpert-v1.0-small/train.csv, CheXpert-v1.0/train.csv]}
+      stack: [{optional: &valid [valid.csv, CheXpert-v1.0-small/valid.csv, CheXpert-v1.0/valid.csv]}]
       columns: {image: Path}
       blank: absent
     # The download has no test set. valid.csv, which radiologists labelled, serves as one.
-    splits: {train: {optional: [train.csv]}, test: {optional: [valid.csv]}}
+    splits: {train: {optional: *train}, test: {optional: *valid}}
     patient_in_path: 'patient\d+'
   names: &chexpert_names
     nodule: [Lung Lesion]

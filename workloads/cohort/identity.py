@@ -27,10 +27,12 @@ def name_patients(images: Sequence[Identifiers]) -> tuple[list[str], int]:
     given = [image.in_sheet or image.in_path for image in images]
     # Where the sheet names the patient of only some images, the files' own ids carry that name to the rest.
     carried = _sharing([image.in_file for image in images], given)
+    uses = Counter(image.in_file for image in images)
     spellings: dict[str, str] = {}
     names = []
     for name, image in zip(given, images, strict=True):
-        name = name or carried.get(person(image.in_file), [image.in_file])[0]
+        names_nobody = image.alone and _is_placeholder(image.in_file, uses[image.in_file] / len(images), 1)
+        name = name or carried.get(person(image.in_file), ["" if names_nobody else image.in_file])[0]
         names.append(spellings.setdefault(person(name), name) or image.alone)
 
     order = {name: place for place, name in enumerate(dict.fromkeys(names))}

@@ -29,5 +29,10 @@ def test_a_placeholder_joins_nobody(placeholder, images, others):
     assert len(set(people(*((f"p{n}", "", each) for n, each in enumerate(ids))))) == images + others
 
 
+def test_images_that_are_declared_apart_are_not_joined_by_a_placeholder_but_are_by_a_study():
+    images = [("", "", "PAT1", study, f"image {n}") for n, study in enumerate(["1.1", "1.2", "1.2"])]
+    assert people(*images) == ["image 0", "image 1", "image 1"]
+
+
 def test_a_sheets_codes_are_not_taken_for_the_files_ids():
     assert people(("1", "", "2"), ("2", "", "3"), ("", "", "2")) == ["1", "2", "1"]

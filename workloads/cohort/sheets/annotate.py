@@ -70,6 +70,8 @@ class Sheets:
     def _annotations(self, found: Mapping[str, Images], faults: Faults) -> dict[str, Annotation]:
         names_patients = any(said.patient for said in self.labels.annotations.values())
         cause = "the patient is blank and the image names none. Fill it in." if names_patients else NAMELESS
+        if self.centre.patient_in_path and not names_patients:
+            cause = "`patient_in_path` finds no patient in the image's path within `images`. Correct the pattern."
         annotations: dict[str, Annotation] = {}
         first_rows: dict[str, int] = {}
         for cell, files in found.items():

@@ -31,7 +31,7 @@ from workloads.cohort.sheets.words import (
 USUAL_HEADINGS = {
     "patient": "patient patient_id patient_no patient_number subject_id subject mrn 환자 환자번호 환자_id 등록번호",
     "split": "split data_split partition",
-    "findings": "findings finding_labels labels label 소견",
+    "findings": "findings finding_labels labels label choice 소견",
     "finding": "finding finding_label class_name",
     "value": "value present label",
     "reader": READER_HEADINGS,

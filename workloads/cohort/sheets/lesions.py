@@ -31,6 +31,8 @@ USUAL_HEADINGS = {
     "mask": "mask mask_path mask_file encoded_pixels rle",
 }
 EXTENT = re.compile(r"[xy]\d|width|height|너비|높이|가로|세로")
+ANGLE = re.compile(r"(box|bbox|rotation)?(angle|theta|rot)(deg|rad)?\w{0,4}")
+UNREAD = {"annotation_id": "Label Studio's CSV", "region_shape_attributes": "VGG Image Annotator's CSV"}
 CENTRE = re.compile(r"cent(er|re)|^(cx|xc)$")
 EITHER_MARK = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # 1,024 may be a thousand pixels or one
 WHOLE = {"shares": (1, 1), "percent": (100, 100)}  # an image's rows and columns, in those units
@@ -43,10 +45,12 @@ class LesionRows:
     drawings: list[Drawing]
     remarks: list[Remark]
     faults: Faults
+    is_table: bool  # so its units are not certain
 
 
 def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> LesionRows:
     marks, remarks = read_export(sheet, vocabulary, faults), []
+    is_table = marks is None
     if marks is None:
         table = read_table(sheet, USUAL_HEADINGS, (), faults)
         marks, remarks = list(_marks(table.only(chosen_rows(table, sheet.where)), sheet, vocabulary)), table.remarks
@@ -68,7 +72,7 @@ def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> 
     if edges and max(edges) < 2 and any(edge % 1 for edge in edges):
         faults.add("its coordinates look like shares of the image's size. If so, put `units: shares` beside `file`.")
     faults.raise_any()
-    return LesionRows(sheet, vocabulary.findings, drawings, remarks, faults)
+    return LesionRows(sheet, vocabulary.findings, drawings, remarks, faults, is_table)
 
 
 def _sized(shape: Shape | Runs, sheet: LesionSheet) -> Shape | Runs:
@@ -122,6 +126,8 @@ def _words(table: Table, sheet: LesionSheet, vocabulary: Vocabulary) -> list[str
     if "finding" in table.places:
         return [cell or sheet.finding or "" for cell in table.cells("finding")]
     named = [heading for heading in table.headings if vocabulary.meanings.get(fold(heading))]
+    # With no column to spare, none can be the finding's under a heading that we do not know.
+    named = named or ([] if _spare_headings(table) else list(vocabulary.findings))
     word = sheet.finding or (named[0] if len(named) == 1 else "")
     if not word and not isinstance(sheet.classes, dict):
         raise table.faults.error(
@@ -129,6 +135,10 @@ def _words(table: Table, sheet: LesionSheet, vocabulary: Vocabulary) -> list[str
             "`columns: {finding: ...}`, or put `finding: ...` beside `file` if every row is of one finding."
         )
     return [word] * len(table.rows)
+
+
+def _spare_headings(table: Table) -> list[str]:
+    return [heading for place, heading in enumerate(table.headings) if heading and place not in table.places.values()]
 
 
 def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
@@ -139,11 +149,18 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
     extent = ["x2", "y2"] if corners else ["width", "height"] if sized else []
     roles = [] if "mask" in has and not has >= {"x", "y"} else ["x", "y", *extent]
     if missing := [role for role in roles if role not in has]:
+        for heading in UNREAD.keys() & table.headings:
+            raise table.faults.error(f"it is {UNREAD[heading]}, which is not read. Export it as COCO.")
         raise table.faults.error(
             f"it has no column for {', '.join(missing)}. {listed(table.headings)} "
             f"Give the right heading as `columns: {{{missing[0]}: ...}}`."
         )
-    spare = [h for n, h in enumerate(table.headings) if n not in table.places.values() and EXTENT.match(fold(h))]
+    for heading in (heading for heading in _spare_headings(table) if ANGLE.fullmatch(fold(heading))):
+        raise table.faults.error(
+            f"column {heading!r} may turn the boxes. If it is in degrees, clockwise about a box's centre, give it "
+            "as `columns: {rotation: ...}`. If it turns nothing, rename it."
+        )
+    spare = [heading for heading in _spare_headings(table) if EXTENT.match(fold(heading))]
     if roles == ["x", "y"] and spare:
         raise table.faults.error(
             f"x and y would be read as points, but {', '.join(map(repr, spare))} may describe boxes. Give x, y and "

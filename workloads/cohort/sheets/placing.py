@@ -62,7 +62,7 @@ def add_lesions(
     if not lesions.sheet.more_images:
         _refuse_unmatched(remarks, len(lesions.drawings), missing, faults)
     _refuse_misplaced(remarks, placed, faults)
-    if not lesions.sheet.units and not faults.rows_by_cause:
+    if lesions.is_table and not lesions.sheet.units and not faults.rows_by_cause:
         _refuse_cornered(placed, faults)
     faults.raise_any()
     for image, drawn in placed.items():
@@ -136,7 +136,12 @@ def _refuse_misplaced(remarks: Sequence[Remark], placed: Placed, faults: Faults)
 
 def _refuse_cornered(placed: Placed, faults: Faults) -> None:
     """Coordinates in percent, or from a smaller copy, all land in the image's top left corner."""
-    shapes = {(shape, image) for image, drawn in placed.items() for _, shape in drawn if not shape.drawn_on}
+    shapes = {
+        (shape, image)
+        for image, drawn in placed.items()
+        for _, shape in drawn
+        if not shape.outline and not shape.stretches and shape.drawn_on in (None, (image.rows, image.columns))
+    }
     reach = max((max(s.right / image.columns, s.bottom / image.rows) for s, image in shapes), default=1)
     edges = {edge for shape, _ in shapes for edge in shape.bounds}
     like_percent = reach < 0.4 and max(edges) <= 100.5 and (len(edges) > 8 or any(edge % 1 for edge in edges))

@@ -224,6 +224,16 @@ def test_lesions_of_images_that_are_known_to_be_elsewhere_do_not(tmp_path):
     assert len(boxes(tmp_path, {"b.csv": files["b.csv"].replace("b.png", "z")}, more_images=True)) == 1
 
 
+def test_a_study_of_one_finding_needs_no_column_for_it_unless_another_could_be_that(tmp_path):
+    def drawn(table):
+        centre = Centre(images="x", labels=save(tmp_path, {"l.csv": LABELS}), lesions=save(tmp_path, {"b.csv": table}))
+        return read_sheets("AMC", centre, ["nodule"]).match(IMAGES).annotations["x/a.dcm"].lesions
+
+    assert [lesion.finding for lesion in drawn("image,x,y\na,500,900")] == ["nodule"]
+    with pytest.raises(InputError, match="no column for finding"):
+        drawn("image,type,x,y\na,rib,500,900")
+
+
 def test_a_default_finding_does_not_replace_one_that_is_named(tmp_path):
     files = {"b.csv": "image,finding,x,y\na,,200,600\na,effusion,900,1800"}
     assert [n.finding for n in match(tmp_path, files, finding="nodule").annotations["x/a.dcm"].lesions] == [
@@ -305,6 +315,10 @@ MASK_ROW = {"m.csv": "image,finding,mask\na,nodule,Hong Gildong"}
         ({"y/a.txt": "1 .4 .35 .4 .1", "y/obj.names": "nodule"}, "not in the list of classes"),
         ({"b.csv": "image,finding,x,y,image_width,image_height\na,nodule,9,9,500,"}, "but not both"),
         (MASK_ROW | {"Hong Gildong": png(mask())[:16] + b"\0\1\0\0" * 2}, "past the limit"),
+        ({"b.csv": "image,finding,x,y,w,h,angle\na,nodule,500,9,9,9,30"}, "'angle' may turn the boxes"),
+        ({"b.csv": "image,annotation_id,label\na,1,[]"}, "Label Studio's CSV"),
+        ({"b.csv": "image,x,y\na,500,9"}, "no column for finding"),
+        ({"b.csv": "image,finding,x,y,original_width,original_height\na,nodule,9.5,9,1000,2000"}, "top left corner"),
         ({"d/a.csv": "", "d/b.csv": ""}, "holds no drawings"),
         (MASK_ROW | {"Hong Gildong": b"NRRD0004"}, "an NRRD file"),
         (MASK_ROW | {"Hong Gildong": nifti(mask(), *np.eye(3))}, "which way it lies"),

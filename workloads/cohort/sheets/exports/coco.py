@@ -39,6 +39,7 @@ class _Annotation(_Record):
     category_id: str
     bbox: list[float] | None = None
     segmentation: list[list[float]] | _Runs | None = None
+    rotation: float | None = None
     attributes: _Attributes | list[Any] | None = None
 
 
@@ -84,7 +85,7 @@ def _shapes(annotation: _Annotation, image: _Image) -> list[Shape]:
     elif len(box) != 4 or min(box[2:]) < 0:
         raise BadDrawing("bbox should be [x, y, width, height], with no negative size.")
     else:
-        degrees = getattr(annotation.attributes, "rotation", None) or 0
+        degrees = getattr(annotation.attributes, "rotation", None) or annotation.rotation or 0
         shape = from_box(box[0], box[1], box[0] + box[2], box[1] + box[3], degrees=degrees)
     return [shape.on(image.height, image.width)]
 
