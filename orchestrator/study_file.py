@@ -107,12 +107,12 @@ def _parse(source: bytes | str, name: str, folder: Location) -> Any:
         raise InputError(f"{name} is not UTF-8 text (byte {error.position}). Save it as UTF-8.") from error
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{name}{line}: {error.problem}. {_mend(str(error.problem))}") from error
+        raise InputError(f"{name}{line}: {error.problem}. {_fix(str(error.problem))}") from error
     except RecursionError as error:
         raise InputError(f"{name} is nested too deeply, or an alias holds itself. Flatten it.") from error
 
 
-def _mend(problem: str) -> str:
+def _fix(problem: str) -> str:
     if r"'\t'" in problem:
         return "Indent with spaces, not tabs."
     if "escape" in problem:

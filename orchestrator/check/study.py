@@ -13,6 +13,7 @@ from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assembl
 from workloads.cohort.decode import Coded, FileGroup, as_records, read_isolated, within
 from workloads.cohort.inventory import Inventory
 from workloads.cohort.radiograph import NO_PATIENT
+from workloads.cohort.radiograph.content import is_accepted
 from workloads.cohort.sheets import SheetError, Sheets, SourceImage, read_sheets
 from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.store import Address
@@ -96,13 +97,21 @@ def _centre_images(study: Study, name: str) -> Remarks:
     nowhere = {each.image_id: Address("", 0) for each in readings.values() if isinstance(each, Coded)}
     inventory.add(as_records(readings, nowhere))
     records = inventory.records()
-    sound = sum(record.verdict == "kept" for record in records)
+    accepted = study.centres[name].accept
+    doubts = Counter(
+        record.picture.header.doubt
+        for record in records
+        if record.picture and record.picture.header.doubt and not is_accepted(record.file.path, accepted)
+    )
+    sound = sum(record.verdict == "kept" for record in records) - doubts.total()
     yield (
         "ok",
         f"{name} has {len(inventory.files):,} files; {sound:,} of the {len(records):,} read are radiographs",
     )
     for reason, count in Counter(r.reason for r in records if r.verdict == "quarantined").most_common():
         yield "warning", f"{name}: {count:,} of those read are quarantined: {reason}"
+    for doubt, count in doubts.most_common():
+        yield "warning", f"{name}: {count:,} of those read are refused: {doubt}"
     yield from _room(study, name, len(new))
     try:
         sheets = read_sheets(name, study.centres[name], study.findings)
@@ -147,8 +156,8 @@ def _estimate(inventory: Inventory, sheets: Sheets) -> Remarks:
     if not (sound := [record.file.path for record in read if record.picture]):
         yield "warning", f"{name}: no radiograph is among the files read. `cxr inspect` says why of any file."
         return
-    # Lesions need their images' sizes, and an unread file may be no image at all.
-    labels_alone = replace(sheets, lesions=None)
+    # Lesions and split lists need every image, and an unread file may be no image at all.
+    labels_alone = replace(sheets, lesions=None, split_lists=[])
     matched = labels_alone.match([*map(as_source, read), *(SourceImage(file.path) for file in unread)])
     if lacking := sum(path not in matched.annotations for path in sound):
         yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"

@@ -12,7 +12,7 @@ from workloads.cohort.ledger import Picture, Record, Verdict
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.radiograph.content import is_accepted
-from workloads.cohort.radiograph.verdicts import OTHER_FORMAT
+from workloads.cohort.radiograph.verdicts import LOOKS_LATERAL, OTHER_FORMAT
 from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
 from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL
 from workloads.cohort.split import SplitSettings
@@ -112,8 +112,14 @@ def as_source(record: Record) -> SourceImage:
         return SourceImage(record.file.path, sop_uid, accession, kept=False, damaged=damaged, study_uid=study_uid)
     image_id, header, _ = record.picture
     known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
-    nameless = header.format != "dicom"
-    return SourceImage(record.file.path, *known, picture=image_id, study_uid=header.study_uid, nameless=nameless)
+    return SourceImage(
+        record.file.path,
+        *known,
+        picture=image_id,
+        study_uid=header.study_uid,
+        nameless=header.format != "dicom",
+        looks_lateral=header.doubt == LOOKS_LATERAL,
+    )
 
 
 def _first_report(centre: str, record: Record, matched: Matched) -> FileReport:
@@ -147,6 +153,7 @@ def _labelled(
             in_file=picture.header.patient_id or "",
             study=picture.header.study_uid or "",
             alone=ALONE + report.path if sheets.centre.one_image_per_patient else "",
+            second=row.second_id or "",
         )
         for report, picture, row in usable
     ]

@@ -20,6 +20,7 @@ class Identifiers(NamedTuple):
     in_file: str  # PatientID
     study: str  # StudyInstanceUID
     alone: str  # a name of the image's own, where the user says that it is another person
+    second: str = ""  # from a second column of the sheet, such as MRN beside Subject
 
 
 def name_patients(images: Sequence[Identifiers]) -> tuple[list[str], int]:
@@ -43,7 +44,7 @@ def name_patients(images: Sequence[Identifiers]) -> tuple[list[str], int]:
             name = leaders[name]
         return name
 
-    for kind in "in_path", "in_file", "study":
+    for kind in "second", "in_path", "in_file", "study":
         for group in _sharing([getattr(image, kind) for image in images], names).values():
             first, *others = sorted(set(map(leader, group)), key=order.__getitem__)
             leaders.update(dict.fromkeys(others, first))

@@ -151,7 +151,7 @@ def _setting_notes(assembly: Assembly, name: str, copies: Sequence[Sequence[Copy
     if centre.dataset and (caution := presets()[centre.dataset].caution):
         yield caution
     if joined := assembly.joined[name]:
-        yield f"{joined} patient ids share a PatientID, study or folder with another, and count as the same person."
+        yield f"{joined} patient ids were joined to another, since their images share an identifier such as PatientID."
     if (written := assembly.split.model_fields_set) and copies and all(same[0].annotation.split for same in copies):
         yield (
             f"The centre gives its own split, so {', '.join(f'split.{key}' for key in sorted(written))} did not "

@@ -35,6 +35,15 @@ def test_init_writes_a_study_whose_comments_hold_the_defaults(tmp_path):
     assert uncommented.model_copy(update={"centres": plain.centres}) == plain
 
 
+def test_init_writes_a_study_for_a_public_set(tmp_path):
+    arguments = "init", tmp_path / "rsna.yaml", "--dataset", "rsna-pneumonia", tmp_path
+    assert "stage_2_train_labels.csv does not exist" in str(cxr(*arguments).exception)
+    (sheet := tmp_path / "stage_2_train_labels.csv.zip").touch()
+    assert cxr(*arguments).exit_code == 0
+    study = load_study(tmp_path / "rsna.yaml")
+    assert (study.findings, study.centres["rsna-pneumonia"].lesions.file.uri) == (("consolidation",), str(sheet))
+
+
 def test_ingest_prints_one_object_or_a_summary(site):
     result = json.loads(cxr("ingest", site.write(), "--json").stdout)
     assert [result[key] for key in ("kept", "skipped", "quarantined", "decoded")] == [12, 1, 0, 0]

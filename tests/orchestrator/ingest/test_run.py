@@ -1,5 +1,6 @@
 import os
 import shutil
+import zipfile
 from collections import Counter
 
 import cv2
@@ -10,9 +11,11 @@ import pytest
 from orchestrator.ingest.run import ingest
 from tests.hospital import Site, by_path, decode_here, picture, splits, table
 from workloads.cohort import isolation
+from workloads.cohort.archives import DAMAGED
 from workloads.cohort.assemble import CALLED_LATERAL, STRAY_PICTURE
 from workloads.cohort.radiograph import NO_PATIENT, UNREADABLE, resize
 from workloads.cohort.store import Cohort
+from workloads.cohort.summary import unused_split_settings
 from workloads.errors import CxrError, InputError
 from workloads.storage import Location
 
@@ -197,6 +200,76 @@ def test_pictures_without_a_patient_stand_alone_and_are_flagged(site):
     summary = site.ingest().cohort.summary
     assert summary["patients"] == 32
     assert "2 images name no patient" in summary["centres"]["A"]["notes"][0]
+
+
+def test_pictures_need_a_patient_from_somewhere(tmp_path):
+    site = Site(tmp_path)
+    for number in range(12):
+        site["A"].add(number, f"QQSECRET{number // 3}/{number}.png")
+    with pytest.raises(InputError, match="nothing names the patient") as error:
+        site.ingest(undeclared := "centres.A.one_image_per_patient=false")
+    assert "QQSECRET" not in str(error.value)
+    assert site.ingest(undeclared, "centres.A.patient_in_path=^[^/]+").cohort.summary["patients"] == 4
+
+
+def test_any_shared_identifier_makes_two_spellings_one_patient(site):
+    for number, row in enumerate(site["A"].rows.values()):
+        row |= {"patient": f"S{number}", "mrn": f"M{max(number, 1)}"}
+    site["A"].add(40, patient_id="QQSECRET-P5", patient="S-5")
+    for number in 41, 42:
+        site["A"].add(number, patient=f"S{number}", tags={"StudyInstanceUID": "1.2.3"})
+    files = by_path(done := site.ingest())
+    assert done.cohort.summary["patients"] == 30
+    for pair in (0, 1), (5, 40), (41, 42):
+        assert len({files[f"QQSECRET-{number:04}.dcm"]["patient"] for number in pair}) == 1
+
+
+def test_a_slipped_rows_cells_go_to_the_private_folder_alone(site):
+    site["A"].rows["QQSECRET-0002.dcm"]["nodule"] = "Hong Gildong"
+    with pytest.raises(InputError, match=r"(?s)row 4: column 'nodule'.*problems\.csv") as error:
+        site.ingest()
+    assert "Hong" not in str(error.value)
+    assert "Hong Gildong" in (site.storage / "private/studies/study/problems.csv").read_text()
+    assert (site.storage / "private").stat().st_mode & 0o077 == 0
+
+
+def test_split_settings_that_have_no_say_are_named_and_can_be_given_one(site):
+    for number, row in enumerate(site["A"].rows.values()):
+        row["Set Id"] = ["train", "val", "test"][number % 3]
+    given = site.ingest("split.seed=5").cohort.summary
+    assert "split.seed did not choose" in given["centres"]["A"]["notes"][0]
+    assert (given["centres"]["A"]["splits"]["test"]["images"], len(unused_split_settings(given))) == (10, 4)
+    drawn = site.ingest("split.seed=5", "centres.A.splits=drawn").cohort.summary
+    assert (drawn["centres"]["A"]["notes"], unused_split_settings(drawn)) == ([], [])
+    assert drawn["centres"]["A"]["splits"]["train"]["images"] >= 19
+
+
+def test_the_summary_says_how_far_readers_agree(site):
+    study = site.study()
+    rows = (
+        f"{name},{reader},{int(n < 10 + 5 * reader)},0\n"
+        for n, name in enumerate(site["A"].rows)
+        for reader in range(3)
+    )
+    (site["A"].folder / "labels.csv").write_text("image,reader,nodule,effusion\n" + "".join(rows))
+    centre = ingest(study, decode_here).cohort.summary["centres"]["A"]
+    assert (centre["positives"]["nodule"], centre["agreement"]["nodule"]) == (15, {"unanimous": 0.667, "kappa": 0.556})
+    assert "nodule 33% (kappa 0.56)" in centre["notes"][0]
+
+
+def test_a_zip_gives_its_folders_cohort_and_a_damaged_member_is_quarantined(site, tmp_path):
+    expected, packed = site.ingest().cohort.fingerprint, tmp_path / "export.zip"
+    with zipfile.ZipFile(packed, "w") as archive:
+        for file in site["A"].images.iterdir():
+            archive.write(file, f"disc/{file.name}")
+    assert site.ingest(f"centres.A.images={packed}").cohort.fingerprint == expected
+    assert site.ingest(f"centres.A.images={packed}").decoded == 0
+    damaged = tmp_path / "damaged.zip"
+    damaged.write_bytes(packed.read_bytes().replace(b"DICM", b"DICX", 1))
+    assert reasons(site.ingest(f"centres.A.images={damaged}")) == {DAMAGED: 1}
+    damaged.write_bytes(packed.read_bytes()[:-100])
+    with pytest.raises(InputError, match="is damaged"):
+        site.ingest(f"centres.A.images={damaged}")
 
 
 def test_many_bad_files_stop_the_job_with_the_commonest_cause(site):

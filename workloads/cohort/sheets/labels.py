@@ -102,16 +102,19 @@ def _lateral_rows(table: Table) -> list[bool]:
 def _frontal_rows(
     table: Table, centre: Centre, vocabulary: Vocabulary
 ) -> tuple[dict[str, Annotation], dict[str, list[int]], list[Remark]]:
-    images, patients, readers = table.filled("image"), _patients(table), table.readers()
+    images, patients, readers = table.filled("image"), _patients(table, "patient"), table.readers()
     splits, labels = splits_by_row(table, patients), labels_by_row(table, centre.labels, vocabulary)
     # Age and sex only describe subgroups, so what is not understood is unknown and no fault.
     ages = each(table.cells("age"), age_in_years)
     sexes = each(table.cells("sex"), lambda cell: SEXES.get(fold(cell)))
     views, remarks = _views(table, centre)
-    annotations = {}
+    second_ids, annotations = _second_ids(table), {}
     groups = grouped(images, range(len(images)))
     for image, group in groups.items():
-        said = [Annotation(labels[n], patients[n], splits[n], (), ages[n], sexes[n], views[n]) for n in group]
+        said = [
+            Annotation(labels[n], patients[n], splits[n], (), ages[n], sexes[n], views[n], second_id=second_ids[n])
+            for n in group
+        ]
         if len(group) > 1:
             votes: dict[str, Labels] = {}
             for n in group:
@@ -155,9 +158,19 @@ def _agreed(one: T, other: T) -> T | None:
     return one if one == other else None
 
 
-def _patients(table: Table) -> list[str | None]:
+def _second_ids(table: Table) -> list[str | None]:
+    """Beside the patient column, another of the usual headings may show that two of its ids are one person."""
+    usual = set(map(fold, USUAL_HEADINGS["patient"].split()))
+    for place, heading in enumerate(table.headings):
+        # Ids that a spreadsheet has rounded would join strangers.
+        if fold(heading) in usual and place not in table.places.values() and "+" not in "".join(table.column(place)):
+            return _patients(replace(table, places={"second": place}), "second")
+    return [None] * len(table.rows)
+
+
+def _patients(table: Table, role: str) -> list[str | None]:
     """A patient keeps one id however it is spelt, or with a number's `.0`, and so stays in one split."""
-    cells = table.ids("patient")
+    cells = table.ids(role)
     spellings: dict[str, str | None] = dict.fromkeys(EMPTY | NOBODY)
     patients = {}
     for cell in dict.fromkeys(cells):

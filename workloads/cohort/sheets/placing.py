@@ -44,6 +44,7 @@ def add_lesions(
     as_labelled, placed = dict(annotations), Placed()
     for drawing in lesions.drawings:
         kept = [image for image in found.get(drawing.image, ()) if image.kept]
+        kept = [image for image in kept if not image.looks_lateral] or kept
         if several_pictures(kept):
             faults.add("the examination has several images. Name the lesion's own file.", [drawing.row])
         for image in kept:

@@ -24,6 +24,7 @@ class SourceImage:
     damaged: bool = False  # not kept, though it may be the very image that a row means
     study_uid: str | None = None
     nameless: bool = False  # a PNG or JPEG, which cannot name its patient
+    looks_lateral: bool = False  # to the picture check, so no lesion of its examination is on it
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +40,7 @@ class Annotation:
     view: str | None = None  # PA, AP, LATERAL or PERHAPS_LATERAL
     votes: tuple[Labels, ...] = ()  # each reader's labels, where there are several
     filtered: bool = False  # left out by `where`, and so treated like a lateral
+    second_id: str | None = None  # from a second column of patient ids
 
 
 @dataclass(frozen=True, slots=True)

@@ -100,6 +100,12 @@ def test_a_lesion_by_accession_needs_one_image(desk):
     assert "row 2: the examination has several images" in error
 
 
+def test_an_examinations_lesion_is_on_its_frontal(desk):
+    images = [SourceImage(name, accession="a", rows=9, columns=9, looks_lateral=name == "x") for name in "xy"]
+    said = desk.match("image,findings\na,nodule", f"{BOXES}a,nodule,4,4,2,2", images=images).annotations
+    assert [len(each.lesions) for each in said.values()] == [0, 1]
+
+
 def test_a_polygon_over_the_edge_is_cut_and_keeps_its_shape(desk):
     matched = desk.match(LABELS, coco({"segmentation": [[-200, 0, 800, 0, -200, 2000]]}), lesion_file="l.json")
     [lesion] = matched.annotations["a.dcm"].lesions
