@@ -17,6 +17,7 @@ from workloads.phantom.cohort import plan_exams
 from workloads.phantom.exposure import expose
 
 FINDINGS = ("nodule", "effusion")
+TINY_NETWORK = ("model.backbone=test_resnet", "model.weights=none")  # `cxr check` builds the network
 MARKERS = ("QQSECRET", "19330405", "1.2.826.0.1.3680043.99", "김비밀")
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.check.preflight import Level, Remarks, check_nodes, check_tracking, check_workers
+from orchestrator.check.preflight import Level, Remarks, check_network, check_nodes, check_tracking, check_workers
 from orchestrator.check.probe import nearest_existing, probe_file
 from orchestrator.ingest.run import take_inventory
 from orchestrator.study import Study
@@ -169,6 +169,7 @@ CHECKS: dict[str, Callable[[Study], Remarks]] = {
     "storage": _storage,
     "sheets": _sheets,
     "images": _images,
+    "network": check_network,
     "nodes": check_nodes,
     "workers": check_workers,
     "tracking": check_tracking,

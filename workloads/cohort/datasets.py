@@ -59,7 +59,7 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
             columns = settings[key].get("columns", {}) | dict(sheet.get("columns") or {})
             value = settings[key] | sheet | {"columns": columns}
         elif key == "ignore" and isinstance(value, str | list):
-            value = [*settings.get(key, ()), *([value] if isinstance(value, str) else value)]
+            value = list(dict.fromkeys([*settings.get(key, ()), *([value] if isinstance(value, str) else value)]))
         settings[key] = value
     return settings
 

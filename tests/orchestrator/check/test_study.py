@@ -2,7 +2,7 @@ import pytest
 
 from orchestrator.check import study as check
 from orchestrator.check.study import run_checks
-from tests.hospital import Site
+from tests.hospital import TINY_NETWORK, Site
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def said(study, level):
 
 
 def test_a_sound_study_passes_and_nothing_is_written(site):
-    study = site.study()
+    study = site.study(*TINY_NETWORK)
     before = sorted(site.folder.rglob("*"))
     assert {result.level for result in run_checks(study)} == {"ok"}
     assert sorted(site.folder.rglob("*")) == before
@@ -27,7 +27,9 @@ def test_a_sound_study_passes_and_nothing_is_written(site):
 def test_one_run_shows_every_error(site):
     site["A"].rows["QQSECRET-0002.dcm"]["nodule"] = "perhaps so"
     site["B"].add(100)
-    errors = said(site.study("centres.B.images=/nowhere", f"storage={site.folder}/study.yaml/runs"), "error")
+    errors = said(
+        site.study(*TINY_NETWORK, "centres.B.images=/nowhere", f"storage={site.folder}/study.yaml/runs"), "error"
+    )
     for cause in "cannot write to", "row 4: column 'nodule'", "/nowhere does not exist":
         assert cause in errors
     assert "perhaps so" not in errors
@@ -36,7 +38,7 @@ def test_one_run_shows_every_error(site):
 def test_what_ingest_would_refuse_is_an_error(site):
     for file in site["A"].add_many(range(30, 45)):
         file.write_bytes(file.read_bytes()[:-900])
-    assert "15 files are quarantined" in said(site.study(), "error")
+    assert "15 files are quarantined" in said(site.study(*TINY_NETWORK), "error")
 
 
 def test_a_sample_shows_missing_rows_and_missing_files(site, monkeypatch):
@@ -45,7 +47,7 @@ def test_a_sample_shows_missing_rows_and_missing_files(site, monkeypatch):
         if number % 2:
             del site["A"].rows[file.name]
     site["A"].add(50).unlink()
-    warnings = said(site.study(), "warning")
+    warnings = said(site.study(*TINY_NETWORK), "warning")
     assert "of the 16 radiographs read have no row" in warnings
     assert "row with no image (row 14)" in warnings
 
@@ -53,4 +55,4 @@ def test_a_sample_shows_missing_rows_and_missing_files(site, monkeypatch):
 def test_a_finding_without_positives_is_named(site):
     for row in site["A"].rows.values():
         row["effusion"] = 0
-    assert "no training centre has a positive for effusion" in said(site.study(), "warning")
+    assert "no training centre has a positive for effusion" in said(site.study(*TINY_NETWORK), "warning")

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.data import app
 from orchestrator.study import load_study
-from tests.hospital import Site
+from tests.hospital import TINY_NETWORK, Site
 from workloads.errors import InputError
 
 
@@ -54,8 +54,8 @@ def test_ingest_prints_one_object_or_a_summary(site):
 
 
 def test_check_fails_only_on_errors(site):
-    assert json.loads(cxr("check", site.write(), "--json").stdout)["ok"]
+    assert json.loads(cxr("check", site.write(), *TINY_NETWORK, "--json").stdout)["ok"]
     (site["[red]A"].folder / "labels.csv").unlink()
-    failed = cxr("check", site.folder / "study.yaml", "--json")
+    failed = cxr("check", site.folder / "study.yaml", *TINY_NETWORK, "--json")
     assert isinstance(failed.exception, InputError)
     assert not json.loads(failed.stdout)["ok"]

@@ -132,6 +132,8 @@ MADE_UP = {
 def test_a_preset_reads_its_sets_layout(tmp_path, dataset):
     files, expected = MADE_UP[dataset]
     save(tmp_path, files)
+    centre = Centre(dataset=dataset, path=tmp_path)
+    assert Centre.model_validate_json(centre.model_dump_json()) == centre
     got, patients = cases(tmp_path, dataset, expected), {}
     assert got.keys() == {path for path in expected if expected[path]}
     for path, case in got.items():
