@@ -2,13 +2,14 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := ray==2.57.0 mlflow==3.15.0 mlflow-skinny==3.15.0 mlflow-tracing==3.15.0
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: install demo test test-slow test-wheel lint pins
+.PHONY: install demo test test-slow test-oldest test-wheel lint pins
 
 install: $(VENV)/.installed
 
-# Checked first, since an environment made by the wrong Python would outlive the mend.
+# Checked first, since an environment made by the wrong Python would outlive the fix.
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' \
 		|| { echo 'This needs Python 3.11 to 3.14. Name one, as in: make demo PYTHON=python3.12' >&2; exit 2; }
@@ -29,6 +30,12 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow --ignore tests/cluster
+
+# The pipeline on the oldest Ray and MLflow that pyproject.toml allows, laid over the environment.
+test-oldest: install
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest $(OLDEST)
+	PYTHONPATH="$(abspath $(VENV))/oldest:$(CURDIR)" $(BIN)/pytest tests/orchestrator/test_pipeline.py \
+		-k 'loopback or child_run or killed_twice or diverged'
 
 test-wheel: install
 	PATH="$(abspath $(BIN)):$$PATH" tests/wheel.sh $(NEWEST_PYTHON)

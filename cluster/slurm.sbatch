@@ -55,6 +55,7 @@ while len(ray.nodes()) < int(os.environ["SLURM_JOB_NUM_NODES"]):
 '
 
 # A minute before the time limit the driver is told to save a checkpoint. The same sbatch command resumes it.
+[ "${SLURM_RESTART_COUNT:-0}" = 0 ] || export CXR_RESUME=latest  # a requeued job continues its run
 cxr "$@" &
 driver=$!
 trap 'kill -TERM "$driver"; wait "$driver"; exit' TERM

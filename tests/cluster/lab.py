@@ -76,7 +76,7 @@ class Lab:
         account = {key: self.credentials[f"MLFLOW_TRACKING_{key.upper()}"] for key in ("username", "password")}
         admin = "admin", self._server_secrets["MLFLOW_AUTH_ADMIN_PASSWORD"]
         requests.post(f"{MLFLOW}/api/2.0/mlflow/users/create", json=account, auth=admin).raise_for_status()
-        self.wait_for(HEAD, lambda: answers(f"{JOBS}/api/version", headers=self._bearer))
+        self.wait_for(HEAD, lambda: answers(f"{JOBS}/api/version", headers=self.bearer))
         for address in NODES:
             self.start_node(address)
         self.wait_for_nodes()
@@ -142,7 +142,7 @@ class Lab:
 
     def wait_for_nodes(self):
         def alive():
-            listed = requests.get(f"{JOBS}/api/v0/nodes", headers=self._bearer).json()["data"]["result"]["result"]
+            listed = requests.get(f"{JOBS}/api/v0/nodes", headers=self.bearer).json()["data"]["result"]["result"]
             return sorted(node["node_ip"] for node in listed if node["state"] == "ALIVE")
 
         self.wait_for(HEAD, lambda: alive() == [HEAD, *NODES])
@@ -188,5 +188,5 @@ class Lab:
         return (self.folder / "submit.log").read_text()
 
     @property
-    def _bearer(self):
+    def bearer(self):
         return {"Authorization": f"Bearer {self.user['RAY_AUTH_TOKEN']}"}

@@ -5,7 +5,6 @@ import random
 import re
 import signal
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,59 +18,55 @@ ENDS = {
     "ingest": r"runs/.*/run\.json",
     "patch": r"stages/patch-.*/weights",
     "whole": r"stages/whole-.*/weights",
-    "scoring": r"stages/.*/scores",
+    "scoring": r"scores/.*/scores",
     "judging": r"runs/.*/results",
 }
 PHASES = (*ENDS, "recording")
-TASKS = {"patch": "Patches", "whole": "Whole images"}
+TRAINING = ("patch", "whole")
 LONGEST_DELAY = {"ingest": 0.3, "patch": 2, "whole": 2, "scoring": 0.1, "judging": 1.5, "recording": 0.5}
 PAUSE = 0.2
 
 
 @dataclass(frozen=True)
 class Sight:
-    """The storage at one moment."""
+    """The storage and the nodes at one moment."""
 
     phase: str
     outputs: frozenset  # the files that only progress makes
-    posted: dict
+    epoch: int | None  # of the stage that is training, once it has a checkpoint
+    saved: int  # when a stage last wrote a checkpoint or its weights
+    workers: frozenset  # their process ids
 
     @staticmethod
-    def of(storage):
-        paths = [file.path for file in storage.files()]
-        phase = next((name for name, end in ENDS.items() if not re.search(end, "\n".join(paths))), "recording")
-        outputs = frozenset(path for path in paths if re.search(r"\.(parquet|npz)$|results|/run\.json", path))
-        posted = {}
-        with suppress(StopIteration, OSError):
-            posted = (storage / next(path for path in paths if path.endswith("progress.json"))).read_json()
-        return Sight(phase, outputs, posted)
-
-    @property
-    def step(self):
-        return self.posted.get("tasks", {}).get(TASKS.get(self.phase), [None])[0]
+    def of(lab, storage):
+        nodes = (node for node in NODES if node in lab.running)
+        workers = frozenset(pid for node in nodes for pid in lab.processes(node, "ray::RayTrainWorker"))
+        files = storage.files()
+        paths = "\n".join(file.path for file in files)
+        phase = next((name for name, end in ENDS.items() if not re.search(end, paths)), "recording")
+        outputs = frozenset(re.findall(r".*(?:\.parquet|\.npz|results.*|/run\.json)$", paths, re.MULTILINE))
+        epochs = len(re.findall(rf"stages/{phase}-.*/validation/", paths))
+        epoch = epochs + 1 if re.search(rf"stages/{phase}-.*/checkpoint", paths) else None
+        saved = max((file.modified_ns for file in files if re.match(r"stages/.*safetensors", file.path)), default=0)
+        return Sight(phase, outputs, epoch, saved, workers)
 
     def has_reached(self, phase):
-        under_way = self.step if self.phase in TASKS else self.outputs
+        under_way = self.epoch if self.phase in TRAINING else self.outputs
         return PHASES.index(self.phase) >= PHASES.index(phase) and under_way
-
-    def has_moved_since(self, earlier):
-        if earlier.phase in TASKS:  # a new group names a task only once it has taken some steps
-            return self.posted.get("tasks") and self.posted["group"] != earlier.posted.get("group")
-        return self.outputs - earlier.outputs
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Recovery:
     victim: str
     phase: str
-    step: int | None  # the last that was posted
+    epoch: int | None
     seconds: float  # until the work moved again
     workers: int | None  # that it went on with
 
 
 class Saboteur:
     def __init__(self, lab, name, seed, settings=()):
-        self.lab, self.random, self.outcomes = lab, random.Random(seed), []
+        self.lab, self.random, self.recoveries = lab, random.Random(seed), []
         self.storage = Location(f"s3://studies/{name}")
         self._command = "run", study_file(lab), f"name={name}", f"storage={self.storage}", *DEMO, *settings, "--json"
         self._submitted = lab.submit(*self._command)
@@ -79,17 +74,21 @@ class Saboteur:
     def strike(self, phase, victim):
         self._see(lambda now: now.has_reached(phase))
         time.sleep(self.random.uniform(0, LONGEST_DELAY[phase]))
-        before, started = Sight.of(self.storage), time.monotonic()
-        mend = getattr(self, f"_{victim.replace(' ', '_')}")()
+        before, started = Sight.of(self.lab, self.storage), time.monotonic()
+        mend, gone = getattr(self, f"_{victim.replace(' ', '_')}")(), before.workers
         if before.phase == "recording":
             after = self.result and before
         elif victim == "tracking server":
-            after = self._see(lambda now: now.step != before.step)
+            after, gone = self._see(lambda now: now.saved != before.saved), set()
+        elif before.phase in TRAINING:  # a checkpoint counts only if new workers wrote it
+            restarted = self._see(lambda now: now.workers - gone)
+            after = self._see(lambda now: now.saved != restarted.saved)
         else:
-            after = self._see(lambda now: now.has_moved_since(before))
-        workers = after.posted.get("workers") if before.phase in TASKS else None
-        self.outcomes.append(Outcome(victim, before.phase, before.step, round(time.monotonic() - started, 1), workers))
-        print(self.outcomes[-1], flush=True)
+            after = self._see(lambda now: now.outputs - before.outputs)
+        workers = len(after.workers - gone) if before.phase in TRAINING else None
+        seconds = round(time.monotonic() - started, 1)
+        self.recoveries.append(Recovery(victim, before.phase, before.epoch, seconds, workers))
+        print(self.recoveries[-1], flush=True)
         if mend:
             mend()
 
@@ -134,7 +133,8 @@ class Saboteur:
         """Training is to take up the new node by itself."""
         self.lab.start_node(node)
         self.lab.wait_for_nodes()
-        self._see(lambda now: now.phase not in TASKS or now.posted.get("workers") == 2)
+        grown = self._see(lambda now: now.phase not in TRAINING or len(now.workers) == 2)
+        self._see(lambda now: now.phase not in TRAINING or now.saved != grown.saved)
 
     def _submit_again(self, status):
         assert self._submitted.wait(120) == status
@@ -143,7 +143,7 @@ class Saboteur:
     def _see(self, wanted):
         def look():
             assert self._submitted.poll() is None, self.lab.log[-6000:]
-            sights.append(Sight.of(self.storage))
+            sights.append(Sight.of(self.lab, self.storage))
             return wanted(sights[-1])
 
         sights = []

@@ -32,6 +32,13 @@ def test_the_demo_trains_on_both_nodes_and_is_recorded_on_the_server(demo, tmp_p
     assert len(report) in [file.size for file in Location("s3://artifacts").files()]
 
 
+def test_the_run_and_its_metrics_are_in_rays_dashboard(lab, demo):
+    listed = requests.get(f"{JOBS}/api/train/v2/runs/v1", headers=lab.bearer).json()["train_runs"]
+    (run,) = (each for each in listed if each["name"].startswith("whole-"))
+    assert (run["status"], len(run["attempts"][-1]["workers"])) == ("FINISHED", 2)
+    assert series(f'ray_train_report_total_blocked_time_s{{ray_train_run_name="{run["name"]}"}}')
+
+
 def test_a_detached_search_can_be_followed_left_and_followed_again(lab, demo):
     study = (study_file(lab), "storage=s3://studies/demo", *DEMO)
     job = result_of(lab, lab.submit("--detach", "tune", *study, "tune.trials=2", "--json"))["job"]

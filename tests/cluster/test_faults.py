@@ -29,7 +29,7 @@ def broken_run(lab, name, faults, seed, settings=()):
     for phase, victims in faults.items():
         for victim in victims:
             saboteur.strike(phase, victim)
-    return saboteur.result, saboteur.outcomes
+    return saboteur.result, saboteur.recoveries
 
 
 def assert_nothing_is_lost_or_repeated(result, demo):
@@ -50,15 +50,15 @@ def assert_nothing_is_lost_or_repeated(result, demo):
 
 def test_training_goes_on_without_a_node_or_the_tracking_server(lab, demo):
     # Long enough for each lost node to be replaced within the stage.
-    result, outcomes = broken_run(lab, "shrunk", WITH_NODES_LOST, seed=2, settings=["train.whole.epochs=50"])
+    result, recoveries = broken_run(lab, "shrunk", WITH_NODES_LOST, seed=2, settings=["train.whole.epochs=50"])
     assert_nothing_is_lost_or_repeated(result, demo)
-    assert [each.workers for each in outcomes if each.step] == [1, 1, 1, 2]
+    assert [each.workers for each in recoveries if each.epoch] == [1, 1, 1, 2]
     assert "MLflow will be caught up" in lab.log
 
 
 def test_killed_workers_and_drivers_change_no_weight(lab, demo):
-    result, outcomes = broken_run(lab, "killed", ON_THE_SAME_NODES, seed=1)
-    assert {each.phase for each in outcomes} >= {"ingest", "patch", "whole", "judging"}
+    result, recoveries = broken_run(lab, "killed", ON_THE_SAME_NODES, seed=1)
+    assert {each.phase for each in recoveries} >= {"ingest", "patch", "whole", "judging"}
     assert_nothing_is_lost_or_repeated(result, demo)
     ours, theirs = ((Location(each["model"]) / "weights.safetensors").read_bytes() for each in (result, demo))
     assert ours == theirs

@@ -117,18 +117,13 @@ class Cohort:
         folders = {address.shard.rpartition("/")[0] for address in self.addresses.values()}
         return {f"{folder}/{file.path}".lstrip("/") for folder in folders for file in (storage / folder).files()}
 
-    @property
-    def _sizes(self) -> set[str]:
-        """The folders of its shards above the centres', which say how the pictures were prepared."""
-        return {address.shard.partition("/centre=")[0] for address in self.addresses.values()}
-
     def with_stored_pictures(self) -> "Cohort":
         """Where its shards were deleted, it points at the same pictures in those of a later ingest, if there are."""
         if self.has_pictures:
             return self
         addresses = dict(self.addresses)
         for other in Cohort.all_in(self.location.parent.parent):
-            if other._sizes == self._sizes:
+            if other.image_size == self.image_size:
                 addresses |= {i: at for i, at in other.addresses.items() if at.shard in other._stored_shards}
         return replace(self, addresses={case.image_id: addresses[case.image_id] for case in self.cases})
 

@@ -5,8 +5,8 @@ metadata:
 spec:
   entrypoint: exec cxr run /study/study.yaml
   runtimeEnvYAML: |
-    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "30"}
-  backoffLimit: 3  # each try gets a new cluster, and resumes from the storage
+    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "30", CXR_RESUME: latest}
+  backoffLimit: 3  # each try gets a new cluster, and continues the run even if its sheets were edited
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
   rayClusterSpec: {}  # kustomize fills in this, and the submitter's image and affinity
