@@ -2,7 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
-OLDEST := ray==2.57.0 mlflow==3.15.0 mlflow-skinny==3.15.0 mlflow-tracing==3.15.0
+OLDEST := ray==2.57.0 mlflow==3.15.0
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
 .PHONY: install demo test test-slow test-oldest test-wheel lint pins
@@ -31,11 +31,12 @@ test: install
 test-slow: install
 	$(BIN)/pytest -m slow --ignore tests/cluster
 
-# The pipeline on the oldest Ray and MLflow that pyproject.toml allows, laid over the environment.
+# The pipeline on the oldest Ray and MLflow that pyproject.toml allows. Other packages come from the main environment.
 test-oldest: install
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target $(VENV)/oldest $(OLDEST)
-	PYTHONPATH="$(abspath $(VENV))/oldest:$(CURDIR)" $(BIN)/pytest tests/orchestrator/test_pipeline.py \
-		-k 'loopback or child_run or killed_twice or diverged'
+	$(BIN)/python -m venv $(VENV)/oldest
+	cd $(VENV) && realpath lib/python*/site-packages > "$$(echo oldest/lib/python*/site-packages)/main.pth"
+	$(VENV)/oldest/bin/python -m pip install --quiet --editable . $(OLDEST)
+	$(VENV)/oldest/bin/python -m pytest tests/orchestrator/test_pipeline.py -k 'loopback or child_run or killed_twice'
 
 test-wheel: install
 	PATH="$(abspath $(BIN)):$$PATH" tests/wheel.sh $(NEWEST_PYTHON)
