@@ -7,7 +7,7 @@ sheets were edited or the user asked, and never without saying how to continue i
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from orchestrator import migration
 from orchestrator.ingest.run import take_inventory
@@ -16,6 +16,7 @@ from orchestrator.planning import public_settings
 from orchestrator.runs import Run
 from orchestrator.study import Study
 from workloads.checksums import checksum
+from workloads.cohort.centre import Centre
 from workloads.cohort.ledger import VERDICTS
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, InputError
@@ -39,7 +40,7 @@ class Launch:
     @staticmethod
     def of(study: Study, resume: str = AUTO) -> "Launch":
         """`resume` is `auto`, `latest` (even if its sheets were edited), `never`, or a run's key."""
-        sheets = {name: _checksum(centre.sheet_files) for name, centre in study.centres.items()}
+        sheets = {name: _checksum(centre) for name, centre in study.centres.items()}
         run = _latest_run(study, sheets) if resume in (AUTO, LATEST, NEVER) else _named_run(study, resume)
         launch = Launch(study, sheets, run, _stored_cohort(run) if run else None, continues=False)
         wanted = resume != NEVER and not (resume == AUTO and launch.edited)
@@ -148,10 +149,11 @@ def _stored_cohort(run: Run) -> Cohort | None:
     return None
 
 
-def _checksum(files: Sequence[Location]) -> str:
+def _checksum(centre: Centre) -> str:
+    """A folder of drawings counts by its listing, unless they lie among the images, whose changes are no edit."""
     try:
-        contents = ([file / each.path for each in file.files()] or [file] for file in files)
-        return fingerprint([checksum(file.read_bytes()) for each in contents for file in each])
+        places = (place for place in centre.sheet_files if not (centre.images / "").uri.startswith((place / "").uri))
+        return fingerprint([list(map(astuple, each.files())) or checksum(each.read_bytes()) for each in places])
     except OSError:
         return ""
 
