@@ -36,7 +36,9 @@ EMBEDDED = {
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # at Ray's 15, training would yield to every other process
     "RAY_LOGGER_LEVEL": "critical",  # or the node's agent would log each second that it finds no dashboard
-    "RAY_API_SERVER_ADDRESS": "none://",  # or Ray Train would look for a dashboard, and end each fit 12 s late
+    # Ray Train would look for a dashboard, and end each fit 12 s late. Ray takes this scheme for a module to import,
+    # and gives up at once. With nothing after the slashes, it would take it for a host's name and look that up.
+    "RAY_API_SERVER_ADDRESS": "orchestrator.no_dashboard://embedded",
     "RAY_enable_metrics_collection": "0",
     "RAY_prestart_worker_first_driver": "0",  # the driver need not wait for idle workers
 }
