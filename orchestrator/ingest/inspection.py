@@ -30,7 +30,7 @@ class Inspection:
 def inspect_sources(
     sources: Sequence[Source], options: ReadOptions, accept: Sequence[str], pngs: Location | None
 ) -> Iterator[Inspection]:
-    """Files are decoded in a child process, so that a decoder's crash costs only that file's verdict."""
+    """Files are decoded in a child process, so that a decoder's crash costs only that file."""
     seen: set[str] = set()
     with closing(Child()) as child:
         for source in sources:

@@ -26,7 +26,7 @@ OUTLINE, SURE = 0.1, 0.85  # probabilities: where a line of text ends, and what 
 MARGIN, REACH = 0.7, 6
 # It also takes a lung, a port or an electrode for one letter. `_is_text` tells them apart, by shares of the side.
 THICK, THICKEST, RIM = 0.07, 0.15, 0.15
-SHORTEST_LINE = 2  # times its thickness
+WORD, LINE = 2, 2.5  # the least length of each, in thicknesses
 SHARP, FINE_PRINT = 70, 25  # local contrasts in grey levels: of all strokes, and of the thinnest
 
 _one_at_a_time = threading.Lock()  # a network holds its input
@@ -84,6 +84,8 @@ def _lines(picture: np.ndarray, x: int, y: int, width: int, height: int) -> Iter
     with _one_at_a_time:
         _detector().setInput(np.tile((strokes / 127).clip(-1, 1), (1, 3, 1, 1)))
         text = _detector().forward()[0, 0].copy()
+    if text.max() < SURE:
+        return
     contrast, fine = _contrast(strokes), _fine_print(grey)
     _, patches = cv2.connectedComponents((text > OUTLINE).view(np.uint8))
     for number in np.unique(patches[text >= SURE]):
@@ -97,10 +99,12 @@ def _lines(picture: np.ndarray, x: int, y: int, width: int, height: int) -> Iter
 
 
 def _is_text(middle: np.ndarray, sides: np.ndarray, contrast: float) -> bool:
-    """A thin line is text anywhere. A thick one must be sharp, and a lone letter must also lie at the picture's rim."""
+    """A long, thin line is text. Anything else must be sharp, and a lone letter must also lie at the picture's rim."""
     thickness, length = sorted(sides)
-    is_line, at_rim = length >= SHORTEST_LINE * thickness, min(*middle, *(1 - middle)) <= RIM
-    return (is_line and thickness <= THICK) or ((is_line or at_rim) and contrast >= SHARP and thickness <= THICKEST)
+    if length >= LINE * thickness and thickness <= THICK:
+        return True
+    at_rim = min(*middle, *(1 - middle)) <= RIM
+    return contrast >= SHARP and thickness <= THICKEST and (length >= WORD * thickness or at_rim)
 
 
 def _rectangle(mask: np.ndarray) -> cv2.typing.RotatedRect:

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+import cv2
 import numpy as np
 
 from workloads.cohort.burned_in import cover_text
@@ -12,4 +13,9 @@ from workloads.cohort.store import Cohort
 @lru_cache(maxsize=64)  # a centre's galleries repeat images
 def shown_pixels(cohort: Cohort, case: Case) -> np.ndarray:
     """The picture with its text covered. Text is looked for before any shrinking, which would hide it only in part."""
-    return cover_text(cohort.pixels(case))
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(cv2.getNumberOfCPUs())  # unlike files, pages are made one at a time
+    try:
+        return cover_text(cohort.pixels(case))
+    finally:
+        cv2.setNumThreads(threads)

@@ -1,4 +1,4 @@
-"""A file's bytes in; a frontal chest radiograph with bone bright, or a verdict with its reason, out."""
+"""A file's bytes in; an upright frontal chest radiograph with bone bright, or the reason why not, out."""
 
 from workloads.cohort.radiograph.header import Header
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES

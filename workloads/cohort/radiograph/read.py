@@ -22,7 +22,7 @@ from workloads.cohort.radiograph.tones import Polarity
 from workloads.cohort.radiograph.verdicts import Aliases, Quarantined, Rejected, Skipped
 from workloads.errors import InputError, suggestion
 
-# Raise it whenever a file could get another verdict, header or picture, from `resize` too.
+# Raise it whenever a file could get another reason, header or picture, from `resize` too.
 READER_VERSION = 2
 
 TURNS = (0, 90, 180, 270)
