@@ -1,7 +1,7 @@
 """Time `cxr ingest`: beside MONAI on full-size files, and alone on very many small ones.
 
 python benchmarks/ingest.py make DIR      writes the full-size files, about 1.7 GB
-python benchmarks/ingest.py peer DIR      beside MONAI, which needs python-gdcm for JPEG Lossless
+python benchmarks/ingest.py peer DIR      beside MONAI, with the fastest of the decoders that pydicom finds
 python benchmarks/ingest.py scale DIR     writes and ingests 3,000 and 30,000 small images
 """
 
@@ -15,19 +15,22 @@ import sys
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from pathlib import Path
+from timeit import repeat
 
 import numpy as np
 
 ROWS, COLUMNS, SIZE = 2500, 2250, 1024
 # More than a batch holds, so that no batch meets a picture twice. Further files are hard links to these.
 PICTURES = 65
-# About half a minute of MONAI's time each.
-FILES = {"uncompressed": 600, "JPEG Lossless": 240, "JPEG-LS": 230, "JPEG 2000": 65}
+# About three minutes of MONAI's time each.
+FILES = {"uncompressed": 3000, "JPEG Lossless": 1000, "JPEG-LS": 1000, "JPEG 2000": 280}
 START_FILES = 4  # a run this short is all start-up
-SCALES = (3_000, 30_000)  # without Ray, and with it
+SCALES = (3_000, 30_000)
 CXR = Path(sys.executable).with_name("cxr")
 
 
@@ -133,12 +136,29 @@ def make_small(folder: Path, count: int) -> None:
     write_study(folder, names, 32)
 
 
+def fastest_decoder(folder: Path) -> str:
+    """Of the plugins that pydicom has for these files. Empty where they are not compressed."""
+    from pydicom import dcmread
+    from pydicom.pixels import get_decoder, pixel_array
+
+    data, seconds = dcmread(min((folder / "images").iterdir())), {}
+    for plugin in get_decoder(data.file_meta.TransferSyntaxUID).available_plugins:
+        with suppress(RuntimeError):  # not at this depth
+            seconds[plugin] = min(repeat(partial(pixel_array, data, decoding_plugin=plugin), number=1, repeat=3))
+    return min(seconds, key=seconds.__getitem__, default="")
+
+
 def monai(folder: Path) -> None:
     """Fill a PersistentDataset's cache, with a worker on every core and nothing sent back."""
     import torch
     from monai.data import PersistentDataset
     from monai.transforms import CastToType, Compose, LoadImage, Resize
+    from pydicom import dcmread
+    from pydicom.pixels import get_decoder
 
+    decoder = get_decoder(dcmread(min((folder / "images").iterdir())).file_meta.TransferSyntaxUID)
+    for plugin in set(decoder.available_plugins) - {os.environ["DECODER"]}:
+        decoder.remove_plugin(plugin)
     load = LoadImage(reader="PydicomReader", ensure_channel_first=True, image_only=True)
     steps = Compose([load, Resize((SIZE, SIZE)), CastToType(torch.int16)])
     files = sorted(map(str, (folder / "images").iterdir()))
@@ -159,6 +179,7 @@ def both(folder: Path, files: int) -> tuple[float, float, float]:
     import pyarrow.parquet as pq
 
     shutil.rmtree(folder / "runs", ignore_errors=True)
+    os.environ["DECODER"] = fastest_decoder(folder)
     theirs = timed(sys.executable, __file__, "monai", folder).seconds
     shutil.rmtree(folder / "runs")
     ours = ingest(folder, files).seconds
@@ -171,16 +192,16 @@ def both(folder: Path, files: int) -> tuple[float, float, float]:
 def peer(root: Path) -> None:
     their_start, our_start, _ = both(root / "start", START_FILES)
     print(f"Start-up: MONAI {their_start:.1f} s, cxr {our_start:.1f} s\n")
-    print("| syntax | files | MONAI s | cxr s | whole command | steady state | MB an image |")
+    print("| syntax | files | MONAI's decoder | MONAI s | cxr s | whole command | steady state | MB an image |")
     wholes, steadies = [], []
     for syntax in FILES:
         theirs, ours, megabytes = both(root / syntax, FILES[syntax])
         wholes.append(theirs / ours)
         steadies.append((theirs - their_start) / (ours - our_start))
-        figures = f"{theirs:.1f} | {ours:.1f} | {wholes[-1]:.2f}x | {steadies[-1]:.2f}x | {megabytes:.2f}"
+        figures = f"{os.environ['DECODER']} | {theirs:.1f} | {ours:.1f} | {wholes[-1]:.2f}x | {steadies[-1]:.2f}x | {megabytes:.2f}"
         print(f"| {syntax} | {FILES[syntax]} | {figures} |", flush=True)
     whole, steady = map(statistics.geometric_mean, (wholes, steadies))
-    print(f"| geometric mean | | | | {whole:.2f}x | {steady:.2f}x | |")
+    print(f"| geometric mean | | | | | {whole:.2f}x | {steady:.2f}x | |")
 
 
 def scale(root: Path) -> None:
