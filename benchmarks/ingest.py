@@ -198,8 +198,8 @@ def peer(root: Path) -> None:
         theirs, ours, megabytes = both(root / syntax, FILES[syntax])
         wholes.append(theirs / ours)
         steadies.append((theirs - their_start) / (ours - our_start))
-        figures = f"{os.environ['DECODER']} | {theirs:.1f} | {ours:.1f} | {wholes[-1]:.2f}x | {steadies[-1]:.2f}x | {megabytes:.2f}"
-        print(f"| {syntax} | {FILES[syntax]} | {figures} |", flush=True)
+        figures = f"{theirs:.1f} | {ours:.1f} | {wholes[-1]:.2f}x | {steadies[-1]:.2f}x | {megabytes:.2f}"
+        print(f"| {syntax} | {FILES[syntax]} | {os.environ['DECODER']} | {figures} |", flush=True)
     whole, steady = map(statistics.geometric_mean, (wholes, steadies))
     print(f"| geometric mean | | | | | {whole:.2f}x | {steady:.2f}x | |")
 

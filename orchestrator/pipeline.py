@@ -33,8 +33,9 @@ class Finished:
 
 
 def run_study(study: Study, title: str | None = None, resume: str = AUTO, command: str = "cxr run STUDY") -> Finished:
-    clock, launch = Clock("checks"), Launch.of(study, resume)
+    clock = Clock("checks")
     require_ready(study)
+    launch = Launch.of(study, resume)
     clock.turn_to("ingest")
     if not (cohort := launch.kept_cohort):
         sheets = read_study_sheets(study)

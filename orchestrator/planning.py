@@ -13,8 +13,7 @@ from orchestrator.study import Study
 from orchestrator.train.job import Job, Scoring
 from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
-from workloads.cohort.summary import unused_split_settings
-from workloads.cohort.warnings import cohort_warnings
+from workloads.cohort.summary import cohort_warnings, unused_split_settings
 from workloads.errors import InputError
 from workloads.evaluation.leaks import leaked_patients
 from workloads.evaluation.sample import require_shared_finding

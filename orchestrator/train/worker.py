@@ -16,7 +16,7 @@ from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
 from orchestrator.train.job import SCORING, TASKS, Job, Scoring, WorkerMetrics
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError, Stopped, describe_os_error, is_disk_full
+from workloads.errors import CxrError, Damaged, Diverged, InputError, Stopped, describe_os_error, is_disk_full
 
 if TYPE_CHECKING:
     from workloads.learning.loop import Progress
@@ -52,7 +52,7 @@ class Relay(ray.train.UserCallback):
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         """Raising here ends the fit, so an error that a restart would only repeat is not retried."""
         for error in worker_exceptions.values():
-            if isinstance(error, CxrError):
+            if isinstance(error, Damaged | Diverged | InputError):
                 raise error
             if isinstance(error, OSError) and is_disk_full(error):
                 raise CxrError(describe_os_error(error))

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from workloads.cohort import shard
 from workloads.cohort.cache import cached
 from workloads.cohort.case import Case, Lesion
-from workloads.errors import CxrError, InputError, require_format
+from workloads.errors import CxrError, Damaged, InputError, require_format
 from workloads.fingerprint import fingerprint
 from workloads.storage import Location
 
@@ -95,7 +95,7 @@ class Cohort:
         except FileNotFoundError:
             raise InputError(f"{location} holds no cohort. `cxr ingest` makes one.") from None
         except ValueError as error:
-            raise CxrError(f"{file} is damaged. The command that made it writes it again.") from error
+            raise Damaged(f"{file} is damaged. The command that made it writes it again.") from error
         manifest |= {name: tuple(manifest[name]) for name in ("findings", "centres", "synthetic")}
         return Cohort(location, cases=cases, addresses=addresses, **manifest)
 
@@ -154,7 +154,8 @@ class Cohort:
         try:
             cell = read() if file.is_local else cached(f"{file}#{row_group}", read)
         except (OSError, pa.ArrowInvalid) as error:
-            raise CxrError(
+            is_lasting = isinstance(error, FileNotFoundError | pa.ArrowInvalid) or "checksum" in str(error).lower()
+            raise (Damaged if is_lasting else CxrError)(
                 f"Cannot read a picture from {file}: {error}. If that file is damaged, delete it and ingest again."
             ) from error
         return shard.decode(cell, self.image_size)

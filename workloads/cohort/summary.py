@@ -94,6 +94,20 @@ def unused_split_settings(summary: Summary) -> list[str]:
     return ["train", "validation", "test", "seed"] if given == {"all"} else ["test"] if given <= {"all", "test"} else []
 
 
+def cohort_warnings(summary: Summary) -> list[str]:
+    """What weakens a result, in sentences that name no file and no patient."""
+    said = []
+    for name, centre in summary.get("centres", {}).items():
+        left_out = (
+            f"{each['files']:,} {'file is' if each['files'] == 1 else 'files are'} {each['verdict']}: {each['reason']}"
+            for each in centre["left_out"]
+            if each["verdict"] == "quarantined" or each["reason"] in (NO_ROW, SHARED_PICTURE)
+        )
+        remarks = *left_out, *map(describe_problem, centre["problems"]), *centre["notes"]
+        said += [f"{name}: {remark.removesuffix('.')}." for remark in remarks]
+    return said
+
+
 def describe_problem(problem: dict[str, Any]) -> str:
     more = problem["count"] - len(problem["rows"])
     rows = ", ".join(map(str, problem["rows"])) + (f" and {more} more" if more else "")
