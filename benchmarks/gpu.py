@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.throughput import bare, heading, made_cohort, peer, product, row, stages
-from workloads.learning.team import Team
+from workloads.learning.world import World
 
 
 def main() -> None:
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--device", default="cuda:0", help="cpu tries out this script")
     given = parser.parse_args()
-    team = Team(device := torch.device(given.device))
+    world = World(device := torch.device(given.device))
     if device.type == "cuda" and not torch.cuda.is_available():
         sys.exit("There is no CUDA device.")
     tests = [sys.executable, "-m", "pytest", "-q", "tests/workloads/learning/test_cuda.py"]
@@ -37,9 +37,9 @@ def main() -> None:
             settings = {"compile": mode == "compiled"}
             (whole,) = stages(cohort, folder, given.backbone, given.batch, **settings)
             patch, _ = stages(cohort, folder, given.backbone, given.batch, **settings, curriculum=True)
-            row(f"patch stage, {mode}", product(patch, cohort, team, given.steps), device)
-            row(f"whole images, {mode}", product(whole, cohort, team, given.steps), device)
-            row(f"bare step, {mode}", bare(whole, team, given.steps), device)
+            row(f"patch stage, {mode}", product(patch, cohort, world, given.steps), device)
+            row(f"whole images, {mode}", product(whole, cohort, world, given.steps), device)
+            row(f"bare step, {mode}", bare(whole, world, given.steps), device)
         if importlib.util.find_spec("monai"):
             small = made_cohort(folder / "peer", given.size, given.steps * given.batch)
             row("MONAI peer", peer(small, given.backbone, given.batch, device), device)

@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.throughput import made_cohort, stages
 from workloads.learning.loop import train_stage
-from workloads.learning.team import Team
+from workloads.learning.world import World
 
 
 def peak_mib(size: int, images: int, epochs: int) -> float:
@@ -24,7 +24,7 @@ def peak_mib(size: int, images: int, epochs: int) -> float:
         cohort = made_cohort(Path(name), size, images)
         whole = {"epochs": epochs, "learning_rate": 3e-4, "batch_size": 32}
         (stage,) = stages(cohort, Path(name), "test_resnet", 32, whole=whole)
-        train_stage(stage, cohort, Team(torch.device("cpu")))
+        train_stage(stage, cohort, World(torch.device("cpu")))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
 
 

@@ -24,7 +24,7 @@ from workloads.cohort.store import Cohort
 from workloads.errors import Stopped
 from workloads.learning.loop import train_stage
 from workloads.learning.stage import Stage
-from workloads.learning.team import Team
+from workloads.learning.world import World
 from workloads.phantom import write_phantom
 from workloads.search.objective import Objective
 from workloads.search.settings import TuneSettings
@@ -32,7 +32,7 @@ from workloads.search.settings import TuneSettings
 Curve = list[tuple[float, float]]  # seconds so far, and validation AUC
 
 
-def ours(stages: Sequence[Stage], cohort: Cohort, team: Team, objective: Objective, limit: float) -> Curve:
+def ours(stages: Sequence[Stage], cohort: Cohort, world: World, objective: Objective, limit: float) -> Curve:
     def points() -> Iterator[tuple[float, float]]:
         seconds = 0.0
         for stage in stages:
@@ -43,13 +43,13 @@ def ours(stages: Sequence[Stage], cohort: Cohort, team: Team, objective: Objecti
     deadline = time.monotonic() + limit - max((seconds for seconds, _ in points()), default=0)
     with suppress(Stopped):
         for stage in stages:
-            train_stage(stage, cohort, team, lambda progress: time.monotonic() > deadline)
+            train_stage(stage, cohort, world, lambda progress: time.monotonic() > deadline)
     return [point for point in points() if point[0] <= limit]
 
 
-def peers(stage: Stage, cohort: Cohort, team: Team, objective: Objective, epochs: int) -> Curve:
+def peers(stage: Stage, cohort: Cohort, world: World, objective: Objective, epochs: int) -> Curve:
     curve, seconds = [], 0.0
-    for epoch in train_peer(cohort, stage.model.backbone, stage.pretrained, epochs, team.device):
+    for epoch in train_peer(cohort, stage.model.backbone, stage.pretrained, epochs, world.device):
         seconds += epoch.seconds + epoch.validation_seconds
         curve.append((seconds, objective(epoch.logits)))
     return curve
@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("--paper-minutes", type=float, default=30, help="0 leaves it out")
     parser.add_argument("--peer-epochs", type=int, default=8, help="0 leaves it out")
     given = parser.parse_args()
-    team = Team(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
+    world = World(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
     with tempfile.TemporaryDirectory() as scratch:
         file = given.study or write_phantom(Path(scratch))
         study, paper = (load_study(file, [*given.overrides, f"recipe={name}"]) for name in ("default", "paper"))
@@ -76,10 +76,10 @@ def main() -> None:
         objective = Objective.of(TuneSettings(), cohort.findings, cohort.cases, cohort.centres)
         stages, curves = stages_of(study, cohort), {}
         if given.peer_epochs:  # first, since the product changes the process's memory allocator
-            curves["MONAI peer"] = peers(stages[-1], cohort, team, objective, given.peer_epochs)
-        curves["default"] = ours(stages, cohort, team, objective, float("inf"))
+            curves["MONAI peer"] = peers(stages[-1], cohort, world, objective, given.peer_epochs)
+        curves["default"] = ours(stages, cohort, world, objective, float("inf"))
         if given.paper_minutes:
-            curves["paper"] = ours(stages_of(paper, cohort), cohort, team, objective, 60 * given.paper_minutes)
+            curves["paper"] = ours(stages_of(paper, cohort), cohort, world, objective, 60 * given.paper_minutes)
     print(
         "| what | seconds | best validation AUC | seconds to it | the default's seconds to it |\n|---|---|---|---|---|"
     )

@@ -26,7 +26,7 @@ from workloads.learning.learner import Learner
 from workloads.learning.loop import STEPS_BETWEEN_CHECKS, Progress, train_stage
 from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings
 from workloads.learning.stage import Stage, plan_stages
-from workloads.learning.team import Team
+from workloads.learning.world import World
 from workloads.storage import Location
 
 FINDINGS = tuple("abcde")
@@ -62,7 +62,7 @@ def stages(cohort: Cohort, folder: Path, backbone: str, batch: int, **train: obj
     return plan_stages(cohort, model, settings, LossSettings(**recipe["loss"]), seed=0, pretrained=None, root=root)
 
 
-def product(stage: Stage, cohort: Cohort, team: Team, steps: int) -> Speed:
+def product(stage: Stage, cohort: Cohort, world: World, steps: int) -> Speed:
     """The real loop, timed between two of its own progress reports after a warm-up."""
     marks: list[tuple[float, Progress]] = []
 
@@ -71,25 +71,25 @@ def product(stage: Stage, cohort: Cohort, team: Team, steps: int) -> Speed:
         return progress.step >= STEPS_BETWEEN_CHECKS + steps
 
     with suppress(Stopped):
-        train_stage(stage, cohort, team, listen)
+        train_stage(stage, cohort, world, listen)
     (began, first), (ended, last) = marks[0], marks[-1]
     batch = stage.schedule.batch_size
     waited = [each.data_wait * each.step * batch / each.images_per_second for each in (first, last)]
     return Speed((last.step - first.step) * batch / (ended - began), (waited[1] - waited[0]) / (ended - began))
 
 
-def bare(stage: Stage, team: Team, steps: int) -> Speed:
+def bare(stage: Stage, world: World, steps: int) -> Speed:
     """Forward, backward and update of the same network in the same passes, on a tensor already on the device."""
-    hardware.prepare(team.device)
-    learner = Learner(stage, FINDINGS, team, steps)
+    hardware.prepare(world.device)
+    learner = Learner(stage, FINDINGS, world, steps)
     network, passes = learner.training_network(), learner.passes(range(stage.schedule.batch_size))
     forward = torch.compile(network) if stage.train.compile is True else network
     optimiser = torch.optim.AdamW([each for each in network.parameters() if each.requires_grad], 1e-5, fused=True)
-    images = torch.randn(max(map(len, passes)), 1, stage.side(1), stage.side(1), device=team.device)
+    images = torch.randn(max(map(len, passes)), 1, stage.side(1), stage.side(1), device=world.device)
 
     def step() -> torch.Tensor:
         for each in passes:
-            with hardware.mixed_precision(team.device):
+            with hardware.mixed_precision(world.device):
                 loss = forward(images[: len(each)]).logits.square().mean()
             loss.backward()
         optimiser.step()
@@ -111,10 +111,10 @@ def one_core_worker(rank: int, size: int, stage: Stage, cohort: Cohort, steps: i
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
-    team = Team(torch.device("cpu"), rank, size, size)
-    speed = product(stage, cohort, team, steps)
-    if team.leads:
-        row(f"product, {size} x one-core worker", speed, team.device)
+    world = World(torch.device("cpu"), rank, size, size)
+    speed = product(stage, cohort, world, steps)
+    if world.leads:
+        row(f"product, {size} x one-core worker", speed, world.device)
     torch.distributed.destroy_process_group()
 
 
@@ -147,16 +147,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--no-peer", action="store_true")
     parser.add_argument("--scaling", action="store_true", help="also one and two workers of one core each")
-    given, team = parser.parse_args(), Team(torch.device("cpu"))
+    given, world = parser.parse_args(), World(torch.device("cpu"))
     with tempfile.TemporaryDirectory() as name:
         cohort = made_cohort(Path(name), given.size, 100 * given.batch)
         (stage,) = stages(cohort, Path(name), given.backbone, given.batch)
-        heading(given.backbone, given.size, given.batch, team.device)
+        heading(given.backbone, given.size, given.batch, world.device)
         if not given.no_peer:  # first, since the product changes the process's memory allocator
             small = made_cohort(Path(name, "peer"), given.size, given.steps // 2 * given.batch)
-            row("MONAI peer", peer(small, given.backbone, given.batch, team.device), team.device)
-        row("bare step", bare(stage, team, given.steps), team.device)
-        row("product", product(stage, cohort, team, given.steps), team.device)
+            row("MONAI peer", peer(small, given.backbone, given.batch, world.device), world.device)
+        row("bare step", bare(stage, world, given.steps), world.device)
+        row("product", product(stage, cohort, world, given.steps), world.device)
         for size in (1, 2) if given.scaling else ():
             (stage,) = stages(cohort, Path(name), given.backbone, given.batch)
             arguments = size, stage, cohort, given.steps, Path(name, f"meeting{size}")

@@ -13,7 +13,7 @@ from orchestrator.runs import Run
 from orchestrator.study import Study, load_study
 from orchestrator.study_file import split_list
 from orchestrator.tracking.address import tracking_uri, uri_beside
-from orchestrator.tracking.comparison import ComparisonRecord
+from orchestrator.tracking.comparison import ComparisonRecorder
 from orchestrator.tracking.follow import Follower
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
@@ -104,7 +104,7 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     page.write_bytes(render_comparison(comparison, cohort, pictures))
     (page.parent / "comparison.json").write_json(comparison.summary())
     uri = uri or uri_beside(first.recorded_at(), first.storage)
-    mlflow = Follower(uri, lambda uri: ComparisonRecord(uri, first.study, page.parent, comparison), page.parent)
+    mlflow = Follower(uri, lambda uri: ComparisonRecorder(uri, first.study, page.parent, comparison), page.parent)
     return Compared(comparison, page, mlflow.finish(), uri, first.storage)
 
 

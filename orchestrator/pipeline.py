@@ -15,7 +15,7 @@ from orchestrator.runs import Results, Run
 from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
-from orchestrator.tracking.record import RunRecord
+from orchestrator.tracking.record import RunRecorder
 from orchestrator.train.run import QUEUEING, score, train
 from workloads.cohort.store import Cohort
 from workloads.evaluation.scores import Scores
@@ -86,7 +86,7 @@ def _opened(plan: Plan, clock: Clock, launch: Launch | None, command: str) -> It
 
 def _follower(study: Study, run: Run, cohort: Cohort) -> Follower:
     uri = tracking_uri(study.tracking.uri, study.storage)
-    return Follower(uri, lambda uri: RunRecord(uri, run, cohort.centres, cohort.synthetic), run.folder)
+    return Follower(uri, lambda uri: RunRecorder(uri, run, cohort.centres, cohort.synthetic), run.folder)
 
 
 def _evaluate(plan: Plan, run: Run, scores: Scores, clock: Clock) -> None:

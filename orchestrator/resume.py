@@ -17,7 +17,7 @@ from orchestrator.runs import Run
 from orchestrator.study import Study
 from workloads.checksums import checksum
 from workloads.cohort.centre import Centre
-from workloads.cohort.ledger import VERDICTS
+from workloads.cohort.ledger import STATUSES
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError, InputError
 from workloads.fingerprint import fingerprint
@@ -169,7 +169,7 @@ def _file_changes(study: Study, cohort: Cohort, centre: str) -> str:
         return f"the images of {centre} cannot be listed"
     stored = {record.picture.image_id for record in inventory.records() if record.picture}
     gone = sum(case.centre == centre and case.image_id not in stored for case in cohort.cases)
-    new = len(inventory.files) - sum(cohort.summary["centres"][centre][status] for status in VERDICTS) + gone
+    new = len(inventory.files) - sum(cohort.summary["centres"][centre][status] for status in STATUSES) + gone
     counts = {"of the cohort's images are gone or changed": gone, "files are new or changed": new}
     return " and ".join(f"{count:,} {what} at {centre}" for what, count in counts.items() if count > 0)
 

@@ -119,7 +119,7 @@ class Site:
 
 def decode_here(work):
     for group in divide(work, 1):
-        yield group.ledger.centre, {record.file.path: record.verdict for record in decode_group(group)}
+        yield group.ledger.centre, {record.file.path: record.status for record in decode_group(group)}
 
 
 def table(done, name="files.csv"):

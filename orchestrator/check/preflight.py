@@ -136,11 +136,11 @@ def _call_server(uri: str, if_down: Level) -> tuple[Level, str]:
             timeout=TRACKING_SECONDS,
         )
     except MlflowException:
-        return if_down, f"{server} does not answer. Start it, or mend tracking.uri."
+        return if_down, f"{server} does not answer. Start it, or fix tracking.uri."
     if answer.status_code == 401:
         return "error", f"{server} refuses the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
     if answer.status_code == 403:
         return "error", f"{server} refuses that name or user. Add the name to its MLFLOW_SERVER_ALLOWED_HOSTS."
     if not answer.ok or "json" not in answer.headers.get("Content-Type", ""):
-        return "error", f"{server} does not answer as MLflow does (status {answer.status_code}). Mend tracking.uri."
+        return "error", f"{server} does not answer as MLflow does (status {answer.status_code}). Correct tracking.uri."
     return "ok", f"{server} takes calls"

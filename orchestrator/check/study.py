@@ -103,12 +103,12 @@ def _centre_images(study: Study, name: str) -> Remarks:
         for record in records
         if record.picture and record.picture.header.doubt and not is_accepted(record.file.path, accepted)
     )
-    sound = sum(record.verdict == "kept" for record in records) - doubts.total()
+    sound = sum(record.status == "kept" for record in records) - doubts.total()
     yield (
         "ok",
         f"{name} has {len(inventory.files):,} files; {sound:,} of the {len(records):,} read are radiographs",
     )
-    for reason, count in Counter(r.reason for r in records if r.verdict == "quarantined").most_common():
+    for reason, count in Counter(r.reason for r in records if r.status == "quarantined").most_common():
         yield "warning", f"{name}: {count:,} of those read are quarantined: {reason}"
     for doubt, count in doubts.most_common():
         yield "warning", f"{name}: {count:,} of those read are refused: {doubt}"

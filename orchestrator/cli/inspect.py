@@ -50,8 +50,8 @@ def inspect(
 
 
 def _as_json(result: "Inspection") -> dict[str, Any]:
-    outcome = {name: getattr(result, name) for name in ("path", "verdict", "reason", "png", "steps")}
-    return outcome | {name: getattr(result.header, name, None) for name in SHOWN_FACTS}
+    found = {"path": result.path, "verdict": result.status, "reason": result.reason, "png": result.png}
+    return found | {"steps": result.steps} | {name: getattr(result.header, name, None) for name in SHOWN_FACTS}
 
 
 def _show(results: list["Inspection"]) -> None:
@@ -60,9 +60,9 @@ def _show(results: list["Inspection"]) -> None:
     for result in results:
         facts = _facts(result.header) if result.header else None
         details = filter(None, (result.reason, facts, "; ".join(result.steps), result.png))
-        lines = (f"{result.verdict:<12}{result.path}", *(f"{'':<12}{detail}" for detail in details))
+        lines = (f"{result.status:<12}{result.path}", *(f"{'':<12}{detail}" for detail in details))
         stdout.print("\n".join(map(_printable, lines)), soft_wrap=True)
-    counts = Counter(result.verdict for result in results)
+    counts = Counter(result.status for result in results)
     stdout.print("\n" + ", ".join(f"{counts[name]} {name}" for name in ("kept", "skipped", "quarantined")))
 
 

@@ -30,12 +30,12 @@ def submit(
     if not address:
         raise InputError("Name the cluster with --address or RAY_ADDRESS, such as http://127.0.0.1:8265.")
 
-    from orchestrator.cluster.parcel import pack
+    from orchestrator.cluster.bundle import pack
     from orchestrator.cluster.submit import JobServer
 
-    parcel = pack(context.find_root(), [*command, *["--json"] * as_json]) if command else None
+    bundle = pack(context.find_root(), [*command, *["--json"] * as_json]) if command else None
     server = JobServer(address)
-    job = server.start(parcel) if parcel else str(attach or stop)
+    job = server.start(bundle) if bundle else str(attach or stop)
     if stop:
         emit({"job": job, "status": (status := server.stop(job))}, as_json, lambda: print(f"{job} has {status}."))
     elif detach:

@@ -29,12 +29,12 @@ def tune(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False)
         "best": done.best,
         "own": done.own,
     }
-    result |= {"report": done.page, "trials": [asdict(trial) | {"score": trial.score} for trial in done.outcome.trials]}
+    result |= {"report": done.page, "trials": [asdict(trial) | {"score": trial.score} for trial in done.found.trials]}
     places = {
         "report": done.page,
         "MLflow": how_to_open(done.tracking_uri, settings.storage),
         "next": f"cxr run {shlex.quote(str(done.best))}",
     }
-    if done.outcome.gain and done.outcome.best.number:
+    if done.found.gain and done.found.best.number:
         places["on test"] = shlex.join(["cxr", "compare", str(done.own), str(done.best), "--seeds", "1"])
-    emit(result | done.outcome.summary(), as_json, lambda: show_ending(done.outcome.lines(), places))
+    emit(result | done.found.summary(), as_json, lambda: show_ending(done.found.lines(), places))

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster import runtime
-from orchestrator.cluster.parcel import Parcel
+from orchestrator.cluster.bundle import JobBundle
 from workloads.errors import CxrError, InputError
 
 if TYPE_CHECKING:
@@ -37,13 +37,13 @@ class JobServer:
         with self._talking():
             self._client = JobSubmissionClient(address)
 
-    def start(self, parcel: Parcel) -> str:
+    def start(self, bundle: JobBundle) -> str:
         """The driver runs on the head node, and takes its secrets from there."""
         with TemporaryDirectory() as folder, self._talking():
-            parcel.write(Path(folder))
+            bundle.write(Path(folder))
             return self._client.submit_job(
-                entrypoint=shlex.join(("exec", "python", "-m", "orchestrator", *parcel.arguments)),
-                submission_id=f"cxr-{parcel.arguments[0]}-{secrets.token_hex(4)}",
+                entrypoint=shlex.join(("exec", "python", "-m", "orchestrator", *bundle.arguments)),
+                submission_id=f"cxr-{bundle.arguments[0]}-{secrets.token_hex(4)}",
                 runtime_env={"working_dir": folder, "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}},
             )
 
@@ -84,7 +84,7 @@ class JobServer:
         raise InputError(f"The cluster at {self._address} has no job {job!r}. `ray job list` shows its jobs.")
 
     @contextmanager
-    def _talking(self, mend: str = "") -> Iterator[None]:
+    def _talking(self, fix: str = "") -> Iterator[None]:
         from aiohttp import ClientError
         from ray.exceptions import AuthenticationError
 
@@ -96,8 +96,8 @@ class JobServer:
                 "or name a file that holds it in RAY_AUTH_TOKEN_PATH."
             ) from error
         except (ClientError, OSError, RuntimeError, ValueError) as error:
-            mend = mend or " Give the dashboard's address, such as http://127.0.0.1:8265 through a tunnel."
-            raise CxrError(f"No Ray job server answers at {self._address} ({str(error)[:300]}).{mend}") from error
+            fix = fix or " Give the dashboard's address, such as http://127.0.0.1:8265 through a tunnel."
+            raise CxrError(f"No Ray job server answers at {self._address} ({str(error)[:300]}).{fix}") from error
 
 
 def _print_result(job_log: str) -> None:

@@ -76,7 +76,7 @@ def decode_block(block: pa.Table, ledgers: Mapping[str, Ledger], isolate: bool) 
     rows: list[dict[str, object]]
     try:
         records = decode_group(FileGroup(ledgers[centre], files), isolate)
-        rows = [{"path": os.fsencode(record.file.path), "status": record.verdict} for record in records]
+        rows = [{"path": os.fsencode(record.file.path), "status": record.status} for record in records]
     except ReadFailed as error:
         rows = [{"path": os.fsencode(error.path), "error": str(error)}]
     except CxrError as error:

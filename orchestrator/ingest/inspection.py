@@ -20,7 +20,7 @@ WHITE = 2**16 - 1
 @dataclass(frozen=True)
 class Inspection:
     path: str
-    verdict: Literal["kept", "skipped", "quarantined"]
+    status: Literal["kept", "skipped", "quarantined"]
     reason: str | None = None
     header: Header | None = None
     steps: tuple[str, ...] = ()
@@ -37,8 +37,8 @@ def inspect_sources(
             try:
                 result, png = child.call(_decode, source, options, is_accepted(source.path, accept), bool(pngs))
             except Rejected as rejected:
-                result, png = Inspection(source.path, rejected.verdict, rejected.reason), None
-            if result.verdict == "kept" and result.header and (uid := result.header.sop_uid):
+                result, png = Inspection(source.path, rejected.status, rejected.reason), None
+            if result.status == "kept" and result.header and (uid := result.header.sop_uid):
                 if uid in seen:
                     result, png = Inspection(source.path, "skipped", radiograph.COPY), None
                 seen.add(uid)
@@ -50,9 +50,9 @@ def _decode(source: Source, options: ReadOptions, accepted: bool, draw: bool) ->
     image = read_or_die(file_bytes(source.location, source.size), replace(options, accept=True))
     result = Inspection(source.path, "kept", None, image.header, image.steps)
     if image.header.doubt and not accepted:
-        result = replace(result, verdict="skipped", reason=image.header.doubt)
+        result = replace(result, status="skipped", reason=image.header.doubt)
     elif image.header.format == "dicom" and image.header.patient_id is None:
-        result = replace(result, verdict="quarantined", reason=radiograph.NO_PATIENT)
+        result = replace(result, status="quarantined", reason=radiograph.NO_PATIENT)
     if not draw:
         return result, None
     # Twelve bits in sixteen look black in a viewer. A whole factor brightens them and loses nothing.

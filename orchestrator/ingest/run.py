@@ -17,7 +17,7 @@ from workloads.cohort.assemble import Assembly, FileReport, assemble
 from workloads.cohort.decode import FileGroup
 from workloads.cohort.inventory import Inventory
 from workloads.cohort.isolation import ReadFailed
-from workloads.cohort.ledger import VERDICTS, Ledger, Record
+from workloads.cohort.ledger import STATUSES, FileRecord, Ledger
 from workloads.cohort.private import Private, cells_kept, write_problems, write_table
 from workloads.cohort.radiograph import READER_VERSION, ReadOptions
 from workloads.cohort.sheets import Sheets, read_sheets
@@ -69,7 +69,7 @@ def _collecting_seldom() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class DecodedFiles:
-    records: dict[str, list[Record]]  # by centre, one for each file
+    records: dict[str, list[FileRecord]]  # by centre, one for each file
     new: int  # files read by this call
 
 
@@ -141,7 +141,7 @@ def _cohorts_lease(study: Study) -> AbstractContextManager[None]:
 def _decode_new(study: str, inventories: Mapping[str, Inventory], decode: Decode) -> int:
     work = [FileGroup(each.ledger, new) for each in inventories.values() if (new := each.unread())]
     done, total = 0, sum(len(group.files) for group in work)
-    counts = {name: Counter[str](r.verdict for r in each.known.values()) for name, each in inventories.items()}
+    counts = {name: Counter[str](r.status for r in each.known.values()) for name, each in inventories.items()}
     _export(study, done, total, counts)
     if work:
         with progress() as advance, closing(decode(work)) as groups:
@@ -164,13 +164,14 @@ def _export(study: str, done: int, total: int, counts: Mapping[str, Counter[str]
     export("ingest_done_ratio", done / total if total else 1, study=study)
     export("progress_time_seconds", time.time() if done < total else 0, study=study, run="ingest")
     for centre, count in counts.items():
-        for status in VERDICTS:
+        for status in STATUSES:
             export("files", count[status], study=study, centre=centre, verdict=status)
 
 
 def _write_tables(folder: Location, assembly: Assembly) -> None:
-    headings = [each.name for each in fields(FileReport)]
-    write_table(folder / "files.csv", headings, map(attrgetter(*headings), assembly.reports))
+    names = [each.name for each in fields(FileReport)]
+    headings = ["verdict" if name == "status" else name for name in names]
+    write_table(folder / "files.csv", headings, map(attrgetter(*names), assembly.reports))
     write_problems(folder, ((centre, each) for centre, found in assembly.problems.items() for each in found))
 
 

@@ -44,9 +44,9 @@ def score_on_ray(model: SavedModel, sources: Sequence[Source], out: OutFolder) -
     )
     try:
         for batch in scored.iter_rows():
-            if isinstance(outcome := pickle.loads(batch["done"]), Exception):
-                raise outcome
-            yield from outcome
+            if isinstance(rows := pickle.loads(batch["done"]), Exception):
+                raise rows
+            yield from rows
     finally:
         shared.folder.delete()
 

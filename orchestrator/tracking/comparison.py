@@ -7,7 +7,7 @@ from workloads.evaluation.metrics import Metrics
 from workloads.storage import Location
 
 
-class ComparisonRecord:
+class ComparisonRecorder:
     def __init__(self, uri: str, study: str, folder: Location, comparison: Comparison) -> None:
         reference, *others = (arm.name for arm in comparison.arms)
         title = f"compare: {', '.join(others)} against {reference}"[:200]

@@ -26,7 +26,7 @@ HEAD_START_SECONDS = 5.0  # for starting Ray, which making a new database would 
 PATIENCE_SECONDS = 60.0  # for a server that is still down when all else is done
 
 
-class Record(Protocol):
+class Recorder(Protocol):
     """Something in the storage, as MLflow shows it."""
 
     id: str
@@ -38,11 +38,11 @@ class Record(Protocol):
 
 
 class Follower:
-    def __init__(self, uri: str, open_record: Callable[[str], Record], folder: Location) -> None:
+    def __init__(self, uri: str, open_record: Callable[[str], Recorder], folder: Location) -> None:
         self.uri, self._open, self._folder, self._news = uri, open_record, folder, threading.Event()
 
     @cached_property
-    def _record(self) -> Record:
+    def _record(self) -> Recorder:
         return self._open(self.uri)
 
     @contextmanager

@@ -80,7 +80,7 @@ def _training_run(client: MlflowClient, run_id: str) -> MlflowRun:
 @contextmanager
 def _asking(uri: str, reference: str) -> Iterator[MlflowClient]:
     if uri.startswith(SQLITE) and not database_file(uri).exists():  # MLflow would create it
-        raise InputError(f"{database_file(uri)} does not exist. Mend the tracking URI.")
+        raise InputError(f"{database_file(uri)} does not exist. Correct the tracking URI.")
     shown = without_password(uri)
     try:
         follow_move(uri)

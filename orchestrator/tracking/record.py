@@ -15,7 +15,7 @@ MOST_COLUMNS = 5  # centres in the table of runs
 Steps = Iterator[tuple[int, float, dict[str, float]]]
 
 
-class RunRecord:
+class RunRecorder:
     def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str]) -> None:
         experiment = Experiment.open(uri, run.study)
         self._run, self._logged = run, 0

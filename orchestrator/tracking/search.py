@@ -11,7 +11,7 @@ from workloads.storage import Location
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 
 
-class SearchRecord:
+class SearchRecorder:
     def __init__(self, uri: str, study: Study, objective: str, folder: Location) -> None:
         if not (described := folder / "search.json").exists():
             described.write_json({"format_version": 1, "study": study.name, "token": uuid.uuid4().hex})
@@ -29,10 +29,10 @@ class SearchRecord:
             if trial.number not in self._logged or self._logged[trial.number][1] != trial:
                 self._log_trial(trial)
         if finished:
-            outcome = (self._folder / "outcome.json").read_json()
-            self._parent.note(outcome.pop("verdict"))
+            found = (self._folder / "outcome.json").read_json()
+            self._parent.note(found.pop("verdict"))
             # The step is the number of trials, so an extended search adds a point and a repeated one adds none.
-            self._parent.log_steps([(len(trials), len(trials), {k: v for k, v in outcome.items() if v is not None})])
+            self._parent.log_steps([(len(trials), len(trials), {k: v for k, v in found.items() if v is not None})])
             self._parent.log_files(self._folder, ["search.html"])
             self._close_children("KILLED")  # those that the time limit kept from resuming
             self._parent.set_status("FINISHED")

@@ -20,7 +20,7 @@ from workloads.errors import CxrError, Damaged, Diverged, InputError, Stopped, d
 
 if TYPE_CHECKING:
     from workloads.learning.loop import Progress
-    from workloads.learning.team import Team
+    from workloads.learning.world import World
 
 SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -68,19 +68,19 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
     gc.enable()
     if not job.cohort.exists():  # on a node that joined after the checks
         raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
-    team = _join_group(workers, scratch)
-    reporter, cohort = _Reporter(mailbox, team), Cohort.open(job.cohort)
+    world = _join_group(workers, scratch)
+    reporter, cohort = _Reporter(mailbox, world), Cohort.open(job.cohort)
     try:
         for stage in job.stages:
-            train_stage(stage, cohort, team, partial(reporter.training, TASKS[stage.name]))
+            train_stage(stage, cohort, world, partial(reporter.training, TASKS[stage.name]))
         if job.scoring:
-            _score(job.scoring, cohort, team, reporter)
+            _score(job.scoring, cohort, world, reporter)
     except Stopped:
         return False
     return True
 
 
-def _score(scoring: Scoring, cohort: Cohort, team: "Team", reporter: "_Reporter") -> None:
+def _score(scoring: Scoring, cohort: Cohort, world: "World", reporter: "_Reporter") -> None:
     from workloads.learning.network import Network
     from workloads.learning.scoring import score
 
@@ -88,38 +88,38 @@ def _score(scoring: Scoring, cohort: Cohort, team: "Team", reporter: "_Reporter"
     reporter.scoring(0, len(cases))
     network = Network(scoring.model, scoring.outputs)
     network.load(scoring.weights)
-    scores = score(network.to(team.device), cohort, cases, team, reporter.scoring)
-    if team.leads:
+    scores = score(network.to(world.device), cohort, cases, world, reporter.scoring)
+    if world.leads:
         scores.save(scoring.file(cohort))
     reporter.scoring(len(cases), len(cases))
 
 
-def _join_group(workers: Workers, scratch: str) -> "Team":
+def _join_group(workers: Workers, scratch: str) -> "World":
     import torch
     from ray.train.torch import get_device
 
-    from workloads.learning.team import Team
+    from workloads.learning.world import World
 
     context, device = ray.train.get_context(), get_device()
     # Other trials and jobs may hold the rest of the node's cores, and then need as much of its memory.
     neighbours = max(context.get_local_world_size(), runtime.cores() // workers.cpus)
-    team = Team(device, context.get_world_rank(), context.get_world_size(), neighbours)
+    world = World(device, context.get_world_rank(), context.get_world_size(), neighbours)
     torch.set_num_threads(1 if workers.gpu else workers.cpus)
     if workers.gpu:
         torch.cuda.set_device(device)
-    if team.size > 1 and not torch.distributed.is_initialized():  # see OneMachineConfig
+    if world.size > 1 and not torch.distributed.is_initialized():  # see OneMachineConfig
         address = broadcast_from_rank_zero(f"file://{scratch}/{uuid.uuid4().hex}")
         backend = "nccl" if workers.gpu else "gloo"
-        torch.distributed.init_process_group(backend, address, rank=team.rank, world_size=team.size)
-    return team
+        torch.distributed.init_process_group(backend, address, rank=world.rank, world_size=world.size)
+    return world
 
 
 class _Reporter:
     """Every worker must call `ray.train.report` equally often, so the leader decides when for all."""
 
-    def __init__(self, mailbox: Any, team: "Team") -> None:
-        self._mailbox, self._team, self._group = mailbox, team, uuid.uuid4().hex
-        self._last, self._reported_at = WorkerMetrics(self._group, team.size), 0.0
+    def __init__(self, mailbox: Any, world: "World") -> None:
+        self._mailbox, self._team, self._group = mailbox, world, uuid.uuid4().hex
+        self._last, self._reported_at = WorkerMetrics(self._group, world.size), 0.0
         ray.train.report(asdict(self._last))
 
     def training(self, task: str, at: "Progress") -> bool:

@@ -18,12 +18,12 @@ from orchestrator.study import Study
 from orchestrator.study_file import Tree
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
-from orchestrator.tracking.search import SearchRecord
+from orchestrator.tracking.search import SearchRecorder
 from orchestrator.tune.search import Search, open_search, space_of
 from orchestrator.tune.trial import TrialRunner, free_storage
 from workloads.errors import CxrError
 from workloads.report.search import render_search
-from workloads.search.outcome import Outcome
+from workloads.search.result import SearchResult
 from workloads.search.trial import Trial, load_trials, ranked, unfinished
 from workloads.storage import Location
 
@@ -34,7 +34,7 @@ SECONDS_BETWEEN_RECORDS = 5.0
 
 @dataclass(frozen=True)
 class Searched:
-    outcome: Outcome
+    found: SearchResult
     own: Location  # this and the next are study files
     best: Location
     page: Location
@@ -49,17 +49,17 @@ def run_search(study: Study, tree: Tree) -> Searched:
     search = open_search(study, tree, space_of(study, tree))
     with lease(search.folder, "this search"):
         mlflow = Follower(
-            uri, lambda uri: SearchRecord(uri, study, str(search.objective), search.folder), search.folder
+            uri, lambda uri: SearchRecorder(uri, study, str(search.objective), search.folder), search.folder
         )
         with mlflow.following(every=SECONDS_BETWEEN_RECORDS):
             _run_trials(search, deadline)
-            outcome = _conclude(search)
-            own = _write_study(search, outcome.trials[0], "own", "the study's own settings")
-            best = _write_study(search, outcome.best, "best", f"the best by {search.objective}")
+            found = _conclude(search)
+            own = _write_study(search, found.trials[0], "own", "the study's own settings")
+            best = _write_study(search, found.best, "best", f"the best by {search.objective}")
             page = search.folder / "search.html"
-            page.write_bytes(render_search(study.name, outcome, search.cohort))
-            (search.folder / "outcome.json").write_json(outcome.summary())
-        return Searched(outcome, own, best, page, mlflow.finish(), uri)
+            page.write_bytes(render_search(study.name, found, search.cohort))
+            (search.folder / "outcome.json").write_json(found.summary())
+        return Searched(found, own, best, page, mlflow.finish(), uri)
 
 
 def _run_trials(search: Search, deadline: float) -> None:
@@ -100,7 +100,7 @@ def _run_trials(search: Search, deadline: float) -> None:
         ).fit()
 
 
-def _conclude(search: Search) -> Outcome:
+def _conclude(search: Search) -> SearchResult:
     trials = load_trials(search.folder)
     first, best = trials[0], ranked(trials)[0]
     if best.status != "finished":
@@ -109,7 +109,7 @@ def _conclude(search: Search) -> Outcome:
     if first.status == "finished":
         before, after = (search.job(each.values).stages[-1].logits(each.kept_epoch) for each in (first, best))
         gain = search.objective.gain(before, after)
-    return Outcome(str(search.objective), search.space.dimensions, trials, gain)
+    return SearchResult(str(search.objective), search.space.dimensions, trials, gain)
 
 
 def _write_study(search: Search, trial: Trial, name: str, about: str) -> Location:

@@ -60,8 +60,8 @@ class Proposer(Searcher):
             trial = replace(trial, status="stopped")
         trial.save(self._search.folder)
         export_trials(self._search.study.name, load_trials(self._search.folder))
-        outcome = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
-        log.info("Trial %d %s: %s", trial.number, trial.status, outcome)
+        ending = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
+        log.info("Trial %d %s: %s", trial.number, trial.status, ending)
 
     def save(self, checkpoint_path: str) -> None:
         """The storage already holds all of it."""

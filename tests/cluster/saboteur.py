@@ -75,7 +75,7 @@ class Saboteur:
         self._see(lambda now: now.has_reached(phase))
         time.sleep(self.random.uniform(0, LONGEST_DELAY[phase]))
         before, started = Sight.of(self.lab, self.storage), time.monotonic()
-        mend, gone = getattr(self, f"_{victim.replace(' ', '_')}")(), before.workers
+        fix, gone = getattr(self, f"_{victim.replace(' ', '_')}")(), before.workers
         if before.phase == "recording":
             after = self.result and before
         elif victim == "tracking server":
@@ -89,8 +89,8 @@ class Saboteur:
         seconds = round(time.monotonic() - started, 1)
         self.recoveries.append(Recovery(victim, before.phase, before.epoch, seconds, workers))
         print(self.recoveries[-1], flush=True)
-        if mend:
-            mend()
+        if fix:
+            fix()
 
     @cached_property
     def result(self):

@@ -8,11 +8,11 @@ from workloads.cohort.case import Case, Split
 from workloads.cohort.centre import Centre
 from workloads.cohort.doubts import Doubted
 from workloads.cohort.identity import Identifiers, name_patients
-from workloads.cohort.ledger import Picture, Record, Verdict
+from workloads.cohort.ledger import FileRecord, FileStatus, Picture
 from workloads.cohort.patients import Patient, Placement, place
 from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.radiograph.content import is_accepted
-from workloads.cohort.radiograph.verdicts import LOOKS_LATERAL, OTHER_FORMAT
+from workloads.cohort.radiograph.reasons import LOOKS_LATERAL, OTHER_FORMAT
 from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
 from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL
 from workloads.cohort.split import SplitSettings
@@ -36,14 +36,14 @@ class FileReport:
 
     centre: str
     path: str
-    verdict: Verdict
+    status: FileStatus
     reason: str
     image_id: str = ""
     patient: str = ""
     split: str = ""
 
-    def leave_out(self, verdict: Verdict, reason: str) -> None:
-        self.verdict, self.reason = verdict, reason
+    def leave_out(self, status: FileStatus, reason: str) -> None:
+        self.status, self.reason = status, reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class Assembly:
 
 
 def assemble(
-    records: Mapping[str, Sequence[Record]],
+    records: Mapping[str, Sequence[FileRecord]],
     sheets: Mapping[str, Sheets],
     pseudonym: Pseudonymise,
     earlier: Mapping[str, Split],
@@ -105,10 +105,10 @@ def assemble(
     return assembly
 
 
-def as_source(record: Record) -> SourceImage:
+def as_source(record: FileRecord) -> SourceImage:
     if not record.picture:
         sop_uid, accession, study_uid = record.aliases
-        damaged = record.verdict == "quarantined"
+        damaged = record.status == "quarantined"
         return SourceImage(record.file.path, sop_uid, accession, kept=False, damaged=damaged, study_uid=study_uid)
     image_id, header, _ = record.picture
     known = header.sop_uid, header.accession, header.rows, header.columns, header.spacing
@@ -122,15 +122,19 @@ def as_source(record: Record) -> SourceImage:
     )
 
 
-def _first_report(centre: str, record: Record, matched: Matched) -> FileReport:
+def _first_report(centre: str, record: FileRecord, matched: Matched) -> FileReport:
     """Only a row tells a radiograph in a format that is not read from the icons that a disc's viewer brings."""
     if record.reason == OTHER_FORMAT and record.file.path not in matched.rejected:
         return FileReport(centre, record.file.path, "skipped", STRAY_PICTURE)
-    return FileReport(centre, record.file.path, record.verdict, record.reason)
+    return FileReport(centre, record.file.path, record.status, record.reason)
 
 
 def _labelled(
-    records: Sequence[Record], reports: Sequence[FileReport], matched: Matched, sheets: Sheets, pseudonym: Pseudonymise
+    records: Sequence[FileRecord],
+    reports: Sequence[FileReport],
+    matched: Matched,
+    sheets: Sheets,
+    pseudonym: Pseudonymise,
 ) -> tuple[list[Copy], int]:
     """The pictures that have a row and a patient, and how many patient ids were joined to another."""
     usable = []
@@ -194,7 +198,7 @@ def _keep_one(same: list[Copy], placement: Placement) -> list[Copy]:
             if kept:
                 report.leave_out("skipped", DUPLICATE)
             kept = kept or copy
-        elif report.verdict == "kept":
+        elif report.status == "kept":
             report.leave_out("skipped", SHARED_PICTURE)
     return [kept, *(copy for copy in same if copy is not kept)] if kept else []
 

@@ -15,9 +15,9 @@ import xxhash
 from workloads.cohort import radiograph, shard
 from workloads.cohort.archives import read_file
 from workloads.cohort.burned_in import network_input
-from workloads.cohort.isolation import Child, Died, ReadFailed, file_bytes, read_or_die
-from workloads.cohort.ledger import Ledger, Picture, Record, Verdict
-from workloads.cohort.radiograph.verdicts import INTERRUPTED, Aliases
+from workloads.cohort.isolation import Child, ReadFailed, file_bytes, read_or_die
+from workloads.cohort.ledger import FileRecord, FileStatus, Ledger, Picture
+from workloads.cohort.radiograph.reasons import INTERRUPTED, Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import Entry
@@ -41,7 +41,7 @@ class Coded(NamedTuple):
 
 
 class Refused(NamedTuple):
-    verdict: Verdict
+    status: FileStatus
     reason: str
     aliases: Aliases
 
@@ -67,7 +67,7 @@ def within(files: tuple[Entry, ...], limit: int, least: int = 1) -> tuple[Entry,
     return files[: max(least, sum(total <= limit for total in accumulate(file.size for file in files)))]
 
 
-def decode_group(group: FileGroup, isolate: bool = False) -> list[Record]:
+def decode_group(group: FileGroup, isolate: bool = False) -> list[FileRecord]:
     """A decoder that crashes or hangs ends this process, unless each file is isolated in a child process."""
     return _store(group.ledger, read_isolated(group) if isolate else _read_here(group))
 
@@ -77,16 +77,16 @@ def read_isolated(group: FileGroup) -> Readings:
         return {file: _reading(file, partial(child.call, _read, group.ledger, file)) for file in group.files}
 
 
-def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[Record]:
+def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[FileRecord]:
     return [
-        Record(file, "kept", picture=Picture(each.image_id, each.header, addresses[each.image_id]))
+        FileRecord(file, "kept", picture=Picture(each.image_id, each.header, addresses[each.image_id]))
         if isinstance(each, Coded)
-        else Record(file, each.verdict, each.reason, aliases=each.aliases)
+        else FileRecord(file, each.status, each.reason, aliases=each.aliases)
         for file, each in readings.items()
     ]
 
 
-def _store(ledger: Ledger, readings: Readings) -> list[Record]:
+def _store(ledger: Ledger, readings: Readings) -> list[FileRecord]:
     cells = {each.image_id: each.cell for each in readings.values() if isinstance(each, Coded)}
     # Named by content, so writing a shard again cannot change a published cohort.
     name = fingerprint([(image_id, xxhash.xxh3_64_hexdigest(cell)) for image_id, cell in cells.items()])
@@ -141,6 +141,6 @@ def _reading(file: Entry, read: Callable[[], Coded]) -> Coded | Refused:
     except ReadFailed as error:
         raise ReadFailed(str(error), file.path) from None
     except radiograph.Rejected as rejected:
-        if isinstance(rejected, Died) and rejected.reason == INTERRUPTED:
-            raise ReadFailed("its reader was killed, probably for lack of memory", file.path) from None
-        return Refused(rejected.verdict, rejected.reason, rejected.aliases)
+        if rejected.reason == INTERRUPTED:
+            raise ReadFailed("its reader was killed or failed, probably for lack of memory", file.path) from None
+        return Refused(rejected.status, rejected.reason, rejected.aliases)

@@ -7,7 +7,7 @@ from typing import Any
 
 from workloads.cohort.case import Case
 from workloads.cohort.ledger import Picture
-from workloads.cohort.radiograph.verdicts import LOOKS_LATERAL
+from workloads.cohort.radiograph.reasons import LOOKS_LATERAL
 
 MAX_SHARE = 0.25  # of the labelled pictures that are not laterals
 MAX_LATERAL_SHARE = 0.6  # an export may well hold a lateral for each frontal, but hardly more

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from workloads.cohort import private
 from workloads.cohort.archives import list_files
 from workloads.cohort.centre import Centre
-from workloads.cohort.ledger import Ledger, Record
-from workloads.cohort.radiograph.verdicts import PASSING
+from workloads.cohort.ledger import FileRecord, Ledger
+from workloads.cohort.radiograph.reasons import PASSING
 from workloads.errors import InputError
 from workloads.storage import Entry, Location
 
@@ -18,7 +18,7 @@ SHEET = "a label or lesion sheet; nothing to fix"
 class Inventory:
     ledger: Ledger
     files: list[Entry]  # sorted by path
-    known: dict[str, Record]  # by path
+    known: dict[str, FileRecord]  # by path
     kept_before: set[str]  # the paths that gave a picture at an earlier ingest
 
     @staticmethod
@@ -27,7 +27,7 @@ class Inventory:
         inventory = Inventory(ledger, _list_files(ledger), {}, set())
         inventory.recall()
         sheets = {_below(ledger.images, file) for centre in centres for file in centre.sheet_files}
-        inventory.add(Record(file, "skipped", SHEET) for file in inventory.files if file.path in sheets)
+        inventory.add(FileRecord(file, "skipped", SHEET) for file in inventory.files if file.path in sheets)
         return inventory
 
     def recall(self, just_read: bool = False) -> None:
@@ -46,16 +46,16 @@ class Inventory:
             elif just_read:
                 self.known.setdefault(record.file.path, record)
 
-    def add(self, records: Iterable[Record]) -> None:
+    def add(self, records: Iterable[FileRecord]) -> None:
         self.known.update((record.file.path, record) for record in records)
 
     def unread(self) -> tuple[Entry, ...]:
         return tuple(file for file in self.files if file.path not in self.known)
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[FileRecord]:
         return [self.known[file.path] for file in self.files if file.path in self.known]
 
-    def lost(self) -> list[Record]:
+    def lost(self) -> list[FileRecord]:
         """The files that gave a picture before, and now cannot be read for a reason that may pass."""
         return [each for each in self.records() if each.reason in PASSING and each.file.path in self.kept_before]
 

@@ -1,4 +1,4 @@
-"""Read a file so that a decoder which crashes or hangs costs only that file's verdict."""
+"""Read a file so that a decoder which crashes or hangs costs only that file."""
 
 import errno
 import faulthandler
@@ -19,7 +19,7 @@ from typing import TypeVar
 
 from workloads.cohort import radiograph
 from workloads.cohort.radiograph import Quarantined, Radiograph, ReadOptions
-from workloads.cohort.radiograph.verdicts import CRASHED, INTERRUPTED, quarantine_failures
+from workloads.cohort.radiograph.reasons import CRASHED, INTERRUPTED, quarantine_failures
 from workloads.errors import CxrError
 from workloads.storage import Location
 
@@ -147,7 +147,7 @@ def _start() -> tuple[BaseProcess, Connection]:
         process.start()
     try:
         ours.recv()
-    except EOFError:  # which is no verdict on a file
+    except EOFError:  # which is no fault of a file
         raise CxrError("a process for reading files could not start, probably for lack of memory") from None
     return process, ours
 

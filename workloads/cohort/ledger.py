@@ -12,13 +12,13 @@ from typing import Any, Literal, NamedTuple
 
 from workloads.cohort import private
 from workloads.cohort.radiograph import READER_VERSION, Header, ReadOptions
-from workloads.cohort.radiograph.verdicts import Aliases
+from workloads.cohort.radiograph.reasons import Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
 from workloads.storage import UNFINISHED, Entry, Location, file_name
 
-Verdict = Literal["kept", "skipped", "quarantined"]
-VERDICTS: tuple[Verdict, ...] = ("kept", "skipped", "quarantined")
+FileStatus = Literal["kept", "skipped", "quarantined"]
+STATUSES: tuple[FileStatus, ...] = ("kept", "skipped", "quarantined")
 
 _HEADER_FIELDS = [each.name for each in fields(Header)]
 
@@ -29,11 +29,11 @@ class Picture(NamedTuple):
     address: Address
 
 
-class Record(NamedTuple):
+class FileRecord(NamedTuple):
     """What came of reading one file. No label, and no other file, has a say in it."""
 
     file: Entry
-    verdict: Verdict
+    status: FileStatus
     reason: str = ""
     picture: Picture | None = None  # of a kept file
     aliases: Aliases = Aliases()  # of any other
@@ -61,11 +61,11 @@ class Ledger:
         """The folder of the pictures, relative to the storage."""
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
-    def add(self, records: Iterable[Record]) -> None:
+    def add(self, records: Iterable[FileRecord]) -> None:
         part = json.dumps([_as_row(record) for record in records])
         (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[FileRecord]:
         """All that it holds, also of files that have changed since."""
         parts = [part for part in self._parts() if part.name.endswith(".json")]
         with ThreadPoolExecutor(16) as pool:
@@ -74,7 +74,7 @@ class Ledger:
     def stored_shards(self) -> set[str]:
         return {f"{self.shards}/{shard.path}" for shard in (self.storage / self.shards).files()}
 
-    def compact(self, records: Iterable[Record]) -> None:
+    def compact(self, records: Iterable[FileRecord]) -> None:
         """Replace the parts with one that holds `records`, and clear away what killed writers left."""
         if len(parts := self._parts()) > 1:
             self.add(records)
@@ -96,18 +96,18 @@ def _read_part(part: Location) -> list[list[Any]]:
         return []  # it is damaged, so its files are decoded again
 
 
-def _as_row(record: Record) -> list[Any]:
-    row = [record.file.path, record.file.size, record.file.modified_ns, record.verdict, record.reason]
+def _as_row(record: FileRecord) -> list[Any]:
+    row = [record.file.path, record.file.size, record.file.modified_ns, record.status, record.reason]
     if picture := record.picture:
         return [*row, picture.image_id, [getattr(picture.header, name) for name in _HEADER_FIELDS], picture.address]
     return [*row, *record.aliases]
 
 
-def _from_row(row: list[Any]) -> Record:
-    path, size, modified_ns, verdict, reason, *stored = row
+def _from_row(row: list[Any]) -> FileRecord:
+    path, size, modified_ns, status, reason, *stored = row
     file = Entry(path, size, modified_ns)
-    if verdict != "kept":
-        return Record(file, verdict, reason, aliases=Aliases(*stored))
+    if status != "kept":
+        return FileRecord(file, status, reason, aliases=Aliases(*stored))
     image_id, values, address = stored
     values = [tuple(value) if isinstance(value, list) else value for value in values]
-    return Record(file, verdict, reason, Picture(image_id, Header(*values), Address(*address)))
+    return FileRecord(file, status, reason, Picture(image_id, Header(*values), Address(*address)))

@@ -17,7 +17,7 @@ from workloads.cohort.assemble import (
 from workloads.cohort.case import SPLITS, Case
 from workloads.cohort.datasets import presets
 from workloads.cohort.doubts import count_doubted, doubt_notes, too_many_doubted
-from workloads.cohort.ledger import VERDICTS
+from workloads.cohort.ledger import STATUSES
 from workloads.cohort.sheets import Problem
 from workloads.cohort.sheets.consensus import agreement
 
@@ -30,24 +30,24 @@ Summary = dict[str, Any]
 
 
 def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str]) -> Summary:
-    cases, outcomes = defaultdict(list), defaultdict[str, Counter[tuple[str, str]]](Counter)
+    cases, counts = defaultdict(list), defaultdict[str, Counter[tuple[str, str]]](Counter)
     for case in assembly.cases:
         cases[case.centre].append(case)
     for report in assembly.reports:
-        outcomes[report.centre][report.verdict, report.reason] += 1
+        counts[report.centre][report.status, report.reason] += 1
     copies = {centre: [assembly.copies[case.image_id] for case in cases[centre]] for centre in centres}
     by_centre = {
         centre: {
-            **{v: sum(n for (verdict, _), n in outcomes[centre].items() if verdict == v) for v in VERDICTS},
+            **{v: sum(n for (status, _), n in counts[centre].items() if status == v) for v in STATUSES},
             **_counts(cases[centre], findings),
             "splits": {s: _counts([c for c in cases[centre] if c.split == s], findings) for s in SPLITS},
             "vendors": _tally(case.vendor for case in cases[centre]),
             "views": _tally(case.view for case in cases[centre]),
             "lesions": _tally(lesion.finding for case in cases[centre] for lesion in case.lesions),
             "left_out": [
-                {"verdict": verdict, "reason": reason, "files": files}
-                for (verdict, reason), files in outcomes[centre].most_common()
-                if verdict != "kept"
+                {"verdict": status, "reason": reason, "files": files}
+                for (status, reason), files in counts[centre].most_common()
+                if status != "kept"
             ],
             "problems": merge_problems(assembly.problems[centre]),
             "split_given": _split_given(cases[centre], copies[centre]),
@@ -61,7 +61,7 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
         }
         for centre in centres
     }
-    totals = {verdict: sum(centre[verdict] for centre in by_centre.values()) for verdict in VERDICTS}
+    totals = {status: sum(centre[status] for centre in by_centre.values()) for status in STATUSES}
     return totals | {"patients": len({case.patient for case in assembly.cases}), "centres": by_centre}
 
 
@@ -80,7 +80,7 @@ def faults(summary: Summary) -> Iterator[str]:
         elif doubted := too_many_doubted(centre["picture_check"]):
             yield f"{name}: {doubted}"
         elif not centre["kept"]:
-            yield f"{name}: no image is usable. {_commonest(centre, VERDICTS)}"
+            yield f"{name}: no image is usable. {_commonest(centre, STATUSES)}"
         elif bad > max(FEW_FILES, MAX_QUARANTINED_SHARE * (bad + sound)):
             yield (
                 f"{name}: {bad} files are quarantined, too many to trust the rest. "
@@ -118,8 +118,8 @@ def _left_out(centre: Summary, *reasons: str) -> int:
     return sum(each["files"] for each in centre["left_out"] if each["reason"] in reasons)
 
 
-def _commonest(centre: Summary, verdicts: Sequence[str]) -> str:
-    causes = [f"{each['files']}: {each['reason']}" for each in centre["left_out"] if each["verdict"] in verdicts]
+def _commonest(centre: Summary, statuses: Sequence[str]) -> str:
+    causes = [f"{each['files']}: {each['reason']}" for each in centre["left_out"] if each["verdict"] in statuses]
     return "\n  ".join(["Commonest causes:", *causes[:3]])
 
 

@@ -53,7 +53,7 @@ def common_samples(arms: Sequence[Arm]) -> tuple[dict[str, list[Sample]], int]:
     if not shared:
         raise InputError("The runs share no test image. `cxr evaluate` scores a model on another cohort.")
     samples = [_narrowed(run, shared, findings) for run in runs]
-    # A label that was mended between two runs cannot say which of them is right.
+    # A label that was corrected between two runs cannot say which of them is right.
     labels = np.array([sample.labels[:, :-1] for sample in samples])
     agreed = np.where((labels == labels[0]).all(axis=0), labels[0], np.nan)
     disputed = int((np.isnan(agreed) & ~np.isnan(labels).all(axis=0)).sum())

@@ -134,6 +134,6 @@ def _cut(positives: np.ndarray, negatives: np.ndarray, rule: "ThresholdRule") ->
     if rule.sensitivity is not None:
         return float(cuts[np.where(found / len(positives) >= rule.sensitivity, cleared, -1).argmax()])
     if rule.specificity is not None:
-        merit = np.where(cleared / len(negatives) >= rule.specificity, found, -1)
-        return float(cuts[::-1][merit[::-1].argmax()])
+        selection_score = np.where(cleared / len(negatives) >= rule.specificity, found, -1)
+        return float(cuts[::-1][selection_score[::-1].argmax()])
     return float(cuts[(found * len(negatives) + cleared * len(positives)).argmax()])

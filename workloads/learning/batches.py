@@ -18,7 +18,7 @@ MASK_STRIDE = 4  # pixels of the stored image to a cell of a lesion's mask
 
 class Batch(NamedTuple):
     pixels: Tensor  # images x side x side, as stored
-    views: Tensor
+    crops: Tensor
     labels: Tensor  # images x findings; NaN is unknown
     masks: Tensor  # images x findings x cells x cells, of the whole image; empty where nothing is drawn
 
@@ -48,9 +48,9 @@ def _read(cohort: Cohort, examples: Sequence[Example], pin: bool) -> Batch:
             finding = cohort.findings.index(lesion.finding)
             if example.labels[finding]:
                 mask[finding] |= lesion.mask(cells)
-    views = np.array([example.view for example in examples], np.float32)
+    crops = np.array([example.crop for example in examples], np.float32)
     labels = np.array([example.labels for example in examples], np.float32)
-    return Batch(pixels, torch.from_numpy(views), torch.from_numpy(labels), masks)
+    return Batch(pixels, torch.from_numpy(crops), torch.from_numpy(labels), masks)
 
 
 def _moved(batch: Batch, device: torch.device) -> Batch:

@@ -22,7 +22,7 @@ Tensors = dict[str, Tensor]
 
 
 @dataclass
-class Tally:
+class EpochTotals:
     """The epoch under way."""
 
     steps: int = 0
@@ -34,7 +34,7 @@ class Tally:
 @dataclass
 class State:
     history: History
-    tally: Tally = field(default_factory=Tally)
+    totals: EpochTotals = field(default_factory=EpochTotals)
     learner: Tensors = field(default_factory=dict)  # as of the last checkpoint
     best: Tensors = field(default_factory=dict)  # the weights of `history.best_epoch`
 
@@ -50,7 +50,7 @@ def load_state(stage: Stage) -> State | None:
     require_format(notes["format_version"], FORMAT_VERSION, stage.checkpoint)
     return State(
         History.parse(notes["history"]),
-        Tally(**notes["tally"]),
+        EpochTotals(**notes["tally"]),
         part(tensors, "learner"),
         part(tensors, "best"),
     )
@@ -72,7 +72,7 @@ class Saver:
         notes = {
             "format_version": FORMAT_VERSION,
             "history": asdict(state.history),
-            "tally": asdict(state.tally),
+            "tally": asdict(state.totals),
         }
         tensors = named("learner", state.learner) | named("best", state.best)
         self._writing = self._thread.submit(self._write, tensors, notes)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from workloads.learning.team import Team
+from workloads.learning.world import World
 
 CPU_PASS = 16  # more images at once only miss the cache
 USABLE_MEMORY = 0.6  # the rest is for weights, optimiser, gradients in flight and workspaces
@@ -56,17 +56,17 @@ def compiling_pays(device: torch.device, steps: int) -> bool:
     )
 
 
-def images_that_fit(network: nn.Module, side: int, team: Team) -> int:
+def images_that_fit(network: nn.Module, side: int, world: World) -> int:
     """How many images every worker can take in one pass, by total memory so that a resumed run agrees."""
-    if team.device.type == "cuda":
-        fit = USABLE_MEMORY * torch.cuda.get_device_properties(team.device).total_memory
-        fit /= activation_bytes(network, side, team.device)
+    if world.device.type == "cuda":
+        fit = USABLE_MEMORY * torch.cuda.get_device_properties(world.device).total_memory
+        fit /= activation_bytes(network, side, world.device)
     else:
         fit = min(
             CPU_PASS,
-            USABLE_MEMORY * _memory() / team.neighbours / activation_bytes(network, side, team.device),
+            USABLE_MEMORY * _memory() / world.neighbours / activation_bytes(network, side, world.device),
         )
-    return min(team.gather(max(int(fit), 1)))
+    return min(world.gather(max(int(fit), 1)))
 
 
 def activation_bytes(network: nn.Module, side: int, device: torch.device) -> float:

@@ -16,44 +16,44 @@ from torch.nn.parallel import DistributedDataParallel
 from workloads.learning import hardware
 from workloads.learning.batches import Batch
 from workloads.learning.checkpoint import Tensors, named, part, snapshot
+from workloads.learning.crops import render, warp
 from workloads.learning.loss import label_loss, map_loss
 from workloads.learning.network import Network, Output
 from workloads.learning.optimiser import make_optimiser
 from workloads.learning.sampling import Example
 from workloads.learning.stage import SOUND_BATCH_NORM, Stage
-from workloads.learning.team import T, Team
-from workloads.learning.views import render, warp
+from workloads.learning.world import T, World
 
 
 class Learner:
-    def __init__(self, stage: Stage, findings: Sequence[str], team: Team, steps: int) -> None:
+    def __init__(self, stage: Stage, findings: Sequence[str], world: World, steps: int) -> None:
         torch.manual_seed(stage.seed)
-        self._stage, self._team = stage, team
+        self._stage, self._team = stage, world
         self.network = Network(stage.model, len(findings), None if stage.previous else stage.pretrained)
         if stage.previous:
             self.network.load(stage.previous)
-        self.network.to(team.device)
-        weights = torch.tensor([stage.loss.weights_of(finding) for finding in findings], device=team.device)
+        self.network.to(world.device)
+        weights = torch.tensor([stage.loss.weights_of(finding) for finding in findings], device=world.device)
         self._class_weights, self._positive_weights = weights.unbind(1)
 
         fit = stage.train.images_per_pass
         if fit == "auto":
-            fit = hardware.images_that_fit(self.network, stage.side(stage.schedule.epochs), team)
+            fit = hardware.images_that_fit(self.network, stage.side(stage.schedule.epochs), world)
         batch_size = stage.schedule.batch_size
-        self._passes = min(-(-batch_size // (team.size * fit)), batch_size // team.size)  # none may be empty
-        self.batch_norm = batch_norm_mode(batch_size // (team.size * self._passes), team)
+        self._passes = min(-(-batch_size // (world.size * fit)), batch_size // world.size)  # none may be empty
+        self.batch_norm = batch_norm_mode(batch_size // (world.size * self._passes), world)
         if self.batch_norm == "shared":
             convert_sync_batchnorm(self.network)  # PyTorch's own would drop the activation that timm fuses in
 
         self._optimiser = make_optimiser(stage, self.network)
         self._parameters = [each for group in self._optimiser.param_groups for each in group["params"]]
-        self._scaler = torch.GradScaler(enabled=hardware.precision(team.device) == torch.float16)
+        self._scaler = torch.GradScaler(enabled=hardware.precision(world.device) == torch.float16)
         self._ddp = None
-        if team.size > 1:
+        if world.size > 1:
             self._ddp = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
         self._forward: Callable[[Tensor], Output] = self._ddp or self.network
         self._render = render
-        if hardware.compiling_pays(team.device, steps) if stage.train.compile == "auto" else stage.train.compile:
+        if hardware.compiling_pays(world.device, steps) if stage.train.compile == "auto" else stage.train.compile:
             self._forward, self._render = (
                 torch.compile(self._forward, dynamic=False),
                 torch.compile(render, dynamic=False),
@@ -89,12 +89,12 @@ class Learner:
         return total
 
     def _loss(self, batch: Batch, side: int, known: Tensor) -> Tensor:
-        images = self._render(batch.pixels, batch.views, side)
+        images = self._render(batch.pixels, batch.crops, side)
         with hardware.mixed_precision(self._team.device, one_cell=side <= self.network.stride):
             logits, maps, _ = self._forward(images)
         loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights)
         if weight := self._stage.loss.map_weight:
-            masks = warp(batch.masks.float(), batch.views, 4 * maps.shape[-1])
+            masks = warp(batch.masks.float(), batch.crops, 4 * maps.shape[-1])
             loss = loss + weight * map_loss(maps, masks, self._class_weights, self._stage.schedule.batch_size)
         return loss
 
@@ -131,10 +131,10 @@ class Learner:
             self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": tensors["scale"].item()})
 
 
-def batch_norm_mode(images_per_pass: int, team: Team) -> str:
+def batch_norm_mode(images_per_pass: int, world: World) -> str:
     """Statistics of a few images are noise: pool them over the GPUs if that is enough, else keep the stored ones."""
     if images_per_pass >= SOUND_BATCH_NORM:
         return "own"
-    if team.device.type == "cuda" and images_per_pass * team.size >= SOUND_BATCH_NORM:
+    if world.device.type == "cuda" and images_per_pass * world.size >= SOUND_BATCH_NORM:
         return "shared"
     return "frozen"

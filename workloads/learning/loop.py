@@ -17,14 +17,14 @@ from workloads.errors import Diverged, Stopped
 from workloads.evaluation.history import Epoch, History, best_of
 from workloads.learning import hardware
 from workloads.learning.batches import Batch, read_ahead
-from workloads.learning.checkpoint import Saver, State, Tally, Tensors, load_state, snapshot
+from workloads.learning.checkpoint import EpochTotals, Saver, State, Tensors, load_state, snapshot
 from workloads.learning.learner import Learner
 from workloads.learning.optimiser import learning_rate
 from workloads.learning.sampling import Sampler
 from workloads.learning.scoring import quick_logits
 from workloads.learning.stage import Stage
-from workloads.learning.team import Team
-from workloads.learning.validation import merit, validate
+from workloads.learning.validation import selection_score, validate
+from workloads.learning.world import World
 
 STEPS_BETWEEN_CHECKS = 5  # reading the loss makes the processor wait for the GPU
 
@@ -44,21 +44,21 @@ Listener = Callable[[Progress], bool]
 """Called on every worker every few steps. If it answers True on any, all stop at a checkpoint."""
 
 
-def train_stage(stage: Stage, cohort: Cohort, team: Team, listener: Listener = lambda progress: False) -> None:
+def train_stage(stage: Stage, cohort: Cohort, world: World, listener: Listener = lambda progress: False) -> None:
     """Leave the stage's best weights and its history in its folder."""
     if not stage.weights.exists():
-        hardware.prepare(team.device)
-        _Loop(stage, cohort, team, listener).run()
-    team.wait()
+        hardware.prepare(world.device)
+        _Loop(stage, cohort, world, listener).run()
+    world.wait()
 
 
 class _Loop:
-    def __init__(self, stage: Stage, cohort: Cohort, team: Team, listener: Listener) -> None:
-        self.stage, self.cohort, self.team, self.listener = stage, cohort, team, listener
+    def __init__(self, stage: Stage, cohort: Cohort, world: World, listener: Listener) -> None:
+        self.stage, self.cohort, self.world, self.listener = stage, cohort, world, listener
         self.sampler = Sampler(stage, cohort)
         self.steps = self.sampler.steps * stage.schedule.epochs
-        self.learner = Learner(stage, cohort.findings, team, self.steps)
-        self.state = load_state(stage) or State(History(stage.name, hardware.describe(team.device)))
+        self.learner = Learner(stage, cohort.findings, world, self.steps)
+        self.state = load_state(stage) or State(History(stage.name, hardware.describe(world.device)))
         if self.learner.batch_norm == "frozen":
             self.state.history = replace(self.state.history, frozen_batch_norm=True)
         if self.state.learner:
@@ -74,56 +74,56 @@ class _Loop:
                 self.save(logits)
         finally:
             self.saver.wait()
-        if self.team.leads:
+        if self.world.leads:
             self.require_finite(self.state.best)
             self.saver.finish(self.state)
 
     def train_epoch(self, number: int) -> None:
-        tally = self.state.tally
-        batches = self.sampler.batches(number)[tally.steps :]
+        totals = self.state.totals
+        batches = self.sampler.batches(number)[totals.steps :]
         passes = (each for batch in batches for each in self.learner.passes(batch))
-        loaded = _timed(read_ahead(self.cohort, passes, self.team.device), tally)
+        loaded = _timed(read_ahead(self.cohort, passes, self.world.device), totals)
         losses, since = [], time.monotonic()
         for batch in batches:
             rate = learning_rate(self.stage, self.step, self.steps)
             losses.append(self.learner.step(batch, loaded, self.stage.side(number), rate))
-            tally.steps += 1
-            if tally.steps % STEPS_BETWEEN_CHECKS and tally.steps < self.sampler.steps:
+            totals.steps += 1
+            if totals.steps % STEPS_BETWEEN_CHECKS and totals.steps < self.sampler.steps:
                 continue
-            tally.loss += self.finite(self.team.sum(torch.stack(losses).sum()).item())
-            tally.seconds += time.monotonic() - since
+            totals.loss += self.finite(self.world.sum(torch.stack(losses).sum()).item())
+            totals.seconds += time.monotonic() - since
             self.check_in()
             losses, since = [], time.monotonic()
 
     def check_in(self) -> None:
-        tally = self.state.tally
-        speed = tally.steps * self.stage.schedule.batch_size / tally.seconds
-        means = tally.loss / tally.steps, speed, tally.waited / tally.seconds
+        totals = self.state.totals
+        speed = totals.steps * self.stage.schedule.batch_size / totals.seconds
+        means = totals.loss / totals.steps, speed, totals.waited / totals.seconds
         score = epochs[-1].score if (epochs := self.state.history.epochs) else None
         progress = Progress(self.step, self.steps, *means, score, self.saver.saved_epochs, self.saver.saved_time)
-        stop = self.team.any(self.listener(progress))
+        stop = self.world.any(self.listener(progress))
         if stop or time.monotonic() - self.saved_at >= self.stage.train.checkpoint_seconds:
             self.save()
         if stop:
             raise Stopped(f"Stopped at step {self.step} of the {self.stage.name} stage. The same command resumes it.")
 
     def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
-        started, examples, tally = time.monotonic(), self.sampler.validation, self.state.tally
-        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side(number), self.team)
+        started, examples, totals = time.monotonic(), self.sampler.validation, self.state.totals
+        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side(number), self.world)
         self.finite(float(logits.sum()))
         centres = np.array([example.case.centre for example in examples])
         labels = np.array([example.labels for example in examples], np.float32).reshape(logits.shape)
         epoch = Epoch(
             number=number,
-            loss=tally.loss / tally.steps,
+            loss=totals.loss / totals.steps,
             learning_rate=learning_rate(self.stage, self.step - 1, self.steps),
-            images=tally.steps * self.stage.schedule.batch_size,
-            seconds=tally.seconds,
+            images=totals.steps * self.stage.schedule.batch_size,
+            seconds=totals.seconds,
             validation_seconds=time.monotonic() - started,
-            data_wait=tally.waited / tally.seconds,
-            workers=self.team.size,
+            data_wait=totals.waited / totals.seconds,
+            workers=self.world.size,
             validation=validate(self.cohort.findings, centres, labels, logits),
-            score=merit(self.stage, number, centres, labels, logits),
+            score=selection_score(self.stage, number, centres, labels, logits),
         )
         return epoch, logits
 
@@ -133,10 +133,10 @@ class _Loop:
         if (best := best_of(epochs)) is epoch:
             self.state.best = snapshot(self.learner.network.state_dict())
         self.state.history = replace(self.state.history, epochs=epochs, best_epoch=best.number)
-        self.state.tally = Tally()
+        self.state.totals = EpochTotals()
 
     def save(self, validation_logits: np.ndarray | None = None) -> None:
-        if self.team.leads:
+        if self.world.leads:
             self.require_finite(learner := self.learner.state())
             self.saver.save(replace(self.state, learner=learner), validation_logits)
         self.saved_at = time.monotonic()
@@ -156,13 +156,13 @@ class _Loop:
 
     @property
     def step(self) -> int:
-        return len(self.state.history.epochs) * self.sampler.steps + self.state.tally.steps
+        return len(self.state.history.epochs) * self.sampler.steps + self.state.totals.steps
 
 
-def _timed(batches: Iterator[Batch], tally: Tally) -> Iterator[Batch]:
+def _timed(batches: Iterator[Batch], totals: EpochTotals) -> Iterator[Batch]:
     """The batches, with the time that each keeps the loop waiting added to the tally."""
     asked = time.monotonic()
     for batch in batches:
-        tally.waited += time.monotonic() - asked
+        totals.waited += time.monotonic() - asked
         yield batch
         asked = time.monotonic()

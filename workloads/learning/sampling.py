@@ -11,14 +11,14 @@ import numpy as np
 
 from workloads.cohort.case import Case, Lesion
 from workloads.cohort.store import Cohort
+from workloads.learning.crops import PATCH, Augmentation, Crop, patch_crop, whole_crop
 from workloads.learning.stage import Stage
 from workloads.learning.transplant import Donors, Transplant
-from workloads.learning.views import PATCH, Augmentation, View, patch_view, whole_view
 
 
 class Example(NamedTuple):
     case: Case
-    view: View
+    crop: Crop
     labels: tuple[bool | None, ...]
     transplant: Transplant | None = None
 
@@ -71,10 +71,10 @@ class Sampler:
     def _random(self, epoch: int) -> np.random.Generator:
         return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
 
-    def _moved(self, region: Region, random: np.random.Generator) -> View:
+    def _moved(self, region: Region, random: np.random.Generator) -> Crop:
         if region.around is None:
-            return whole_view(self._augmentation, random)
-        return patch_view(region.around, self._augmentation, random)
+            return whole_crop(self._augmentation, random)
+        return patch_crop(region.around, self._augmentation, random)
 
     def _transplanted(self, example: Example, random: np.random.Generator) -> Example:
         """An image with a lesion of its own is left alone, since a transplant could cover it."""
@@ -89,20 +89,20 @@ class Sampler:
             labels[transplant.place.finding] = True
         return example._replace(labels=tuple(labels.values()), transplant=transplant)
 
-    def _example(self, region: Region, view: View) -> Example:
+    def _example(self, region: Region, crop: Crop) -> Example:
         case = region.case
         if region.around is None:
-            return Example(case, view, case.labels)
-        return Example(case, view, patch_labels(case, view, self._findings, self._drawn))
+            return Example(case, crop, case.labels)
+        return Example(case, crop, patch_labels(case, crop, self._findings, self._drawn))
 
 
-def _still(region: Region) -> View:
-    return View() if region.around is None else View(*region.around.middle, side=PATCH)
+def _still(region: Region) -> Crop:
+    return Crop() if region.around is None else Crop(*region.around.middle, side=PATCH)
 
 
-def patch_labels(case: Case, view: View, findings: Sequence[str], drawn: set[str]) -> tuple[bool | None, ...]:
+def patch_labels(case: Case, crop: Crop, findings: Sequence[str], drawn: set[str]) -> tuple[bool | None, ...]:
     """Positive for a lesion in view. A finding elsewhere in the image, or never drawn at all, is unknown."""
-    inside = {lesion.finding for lesion in case.lesions if view.holds(lesion)}
+    inside = {lesion.finding for lesion in case.lesions if crop.holds(lesion)}
     return tuple(
         None if finding not in drawn else True if finding in inside else False if label is False else None
         for finding, label in zip(findings, case.labels, strict=True)

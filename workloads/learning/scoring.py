@@ -12,10 +12,10 @@ from workloads.cohort.store import Cohort
 from workloads.evaluation.scores import Scores
 from workloads.learning import hardware
 from workloads.learning.batches import read_ahead
+from workloads.learning.crops import Crop, render
 from workloads.learning.network import Network, Output
 from workloads.learning.sampling import Example
-from workloads.learning.team import Team
-from workloads.learning.views import View, render
+from workloads.learning.world import World
 
 
 def group_size(side: int, device: torch.device) -> int:
@@ -24,7 +24,7 @@ def group_size(side: int, device: torch.device) -> int:
 
 
 @torch.no_grad()
-def look(network: Network, pixels: Tensor) -> Output:
+def infer(network: Network, pixels: Tensor) -> Output:
     """Whole images in full precision, so that an image's result depends on neither its batch nor the device."""
     with _without_tf32():
         return network.eval()(render(pixels))
@@ -34,34 +34,34 @@ def score(
     network: Network,
     cohort: Cohort,
     cases: Sequence[Case],
-    team: Team,
+    world: World,
     advance: Callable[[int, int], object] = lambda done, total: None,
 ) -> Scores:
     """Every case exactly once, in order, however unevenly they divide. Every worker calls `advance` equally often."""
-    parts, calls = [], len(cases) // team.size // group_size(cohort.image_size, team.device)
-    groups = list(_groups(team.share([Example(case, View(), case.labels) for case in cases]), cohort, team))
-    for group, batch in zip(groups, read_ahead(cohort, groups, team.device), strict=True):
-        logits, maps, embeddings = look(network, batch.pixels)
+    parts, calls = [], len(cases) // world.size // group_size(cohort.image_size, world.device)
+    groups = list(_groups(world.share([Example(case, Crop(), case.labels) for case in cases]), cohort, world))
+    for group, batch in zip(groups, read_ahead(cohort, groups, world.device), strict=True):
+        logits, maps, embeddings = infer(network, batch.pixels)
         ids = np.array([example.case.image_id for example in group])
         parts.append(Scores(ids, *(each.cpu().numpy() for each in (logits, maps.half(), embeddings.half()))))
         if len(parts) <= calls:
             advance(len(cases) * len(parts) // (calls + 1), len(cases))
-    return Scores.join([part for share in team.gather(parts) for part in share])
+    return Scores.join([part for share in world.gather(parts) for part in share])
 
 
 @torch.no_grad()
-def quick_logits(network: Network, cohort: Cohort, examples: Sequence[Example], size: int, team: Team) -> np.ndarray:
+def quick_logits(network: Network, cohort: Cohort, examples: Sequence[Example], size: int, world: World) -> np.ndarray:
     """Examples x findings in the training's own precision, for validation between epochs."""
-    parts = [torch.zeros(0, len(cohort.findings), device=team.device)]
-    for batch in read_ahead(cohort, _groups(team.share(examples), cohort, team), team.device):
-        images = render(batch.pixels, None if size == cohort.image_size else batch.views, size)
-        with hardware.mixed_precision(team.device, one_cell=size <= network.stride):
+    parts = [torch.zeros(0, len(cohort.findings), device=world.device)]
+    for batch in read_ahead(cohort, _groups(world.share(examples), cohort, world), world.device):
+        images = render(batch.pixels, None if size == cohort.image_size else batch.crops, size)
+        with hardware.mixed_precision(world.device, one_cell=size <= network.stride):
             parts.append(network.eval()(images).logits)
-    return np.concatenate(team.gather(torch.cat(parts).cpu().numpy()))
+    return np.concatenate(world.gather(torch.cat(parts).cpu().numpy()))
 
 
-def _groups(examples: Sequence[Example], cohort: Cohort, team: Team) -> Iterator[Sequence[Example]]:
-    size = group_size(cohort.image_size, team.device)
+def _groups(examples: Sequence[Example], cohort: Cohort, world: World) -> Iterator[Sequence[Example]]:
+    size = group_size(cohort.image_size, world.device)
     return (examples[start : start + size] for start in range(0, len(examples), size))
 
 

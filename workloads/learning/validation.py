@@ -29,7 +29,9 @@ def validate(
     return results
 
 
-def merit(stage: Stage, epoch: int, centres: np.ndarray, labels: np.ndarray, logits: np.ndarray) -> float | None:
+def selection_score(
+    stage: Stage, epoch: int, centres: np.ndarray, labels: np.ndarray, logits: np.ndarray
+) -> float | None:
     """Higher is better. Patches and small images have none, since the model will be used on neither."""
     if stage.side(epoch) != stage.model.image_size:
         return None

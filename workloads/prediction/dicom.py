@@ -13,8 +13,8 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
+from workloads.cohort.radiograph.reasons import BAD_HEADER, quarantine_failures
 from workloads.cohort.radiograph.tags import without_warnings
-from workloads.cohort.radiograph.verdicts import BAD_HEADER, quarantine_failures
 from workloads.evaluation.localisation import heat
 from workloads.evaluation.settings import ABNORMAL
 from workloads.fingerprint import fingerprint

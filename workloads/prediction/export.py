@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from workloads.cohort.radiograph import Header
 from workloads.errors import CxrError
+from workloads.learning.crops import render
 from workloads.learning.model import CARD, SavedModel
-from workloads.learning.views import render
 from workloads.prediction.predictor import Predictor
 
 INPUT = "pixels"

@@ -15,7 +15,7 @@ from workloads.errors import InputError
 from workloads.evaluation.localisation import peak
 from workloads.learning.model import SavedModel
 from workloads.learning.network import Network
-from workloads.learning.scoring import look
+from workloads.learning.scoring import infer
 from workloads.prediction.table import Prediction
 from workloads.storage import Location
 
@@ -27,7 +27,7 @@ class Predictor:
         self.model = model
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.network = _load(model).to(self.device)
-        # `look` turns TF32 off and on again for the whole process, so on a GPU two must not overlap.
+        # `infer` turns TF32 off and on again for the whole process, so on a GPU two must not overlap.
         self._turn = threading.Lock() if self.device.type == "cuda" else nullcontext()
 
     def predict(
@@ -54,7 +54,7 @@ class Predictor:
     def predict_squares(self, squares: Sequence[np.ndarray], headers: Sequence[Header]) -> list[Prediction]:
         """Score upright squares in one pass. Maps and peaks lie as each file's own picture does."""
         with self._turn:
-            output = look(self.network, torch.from_numpy(np.stack(squares)).to(self.device))
+            output = infer(self.network, torch.from_numpy(np.stack(squares)).to(self.device))
             logits, maps = output.logits.cpu().numpy(), output.maps.cpu().numpy()
         if not np.isfinite(logits).all():  # NaN would reach no threshold, and so pass for a negative
             raise InputError(f"{self.model.weights} gives scores that are not numbers. Copy the model folder again.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from workloads.cohort import shard
 from workloads.cohort.doubts import Doubted
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.fingerprint import fingerprint
 from workloads.report.contact_sheet import captioned, page, thumbnail
 from workloads.storage import Location, file_name
@@ -14,12 +14,12 @@ A_PAGE, MOST_PAGES = 48, 20
 PATH_LETTERS = 24  # as many as fit under a picture
 # The order on the sheets: laterals are the commonest, and the least likely to be a mistake.
 CAPTIONS = {
-    verdicts.NO_CHEST: "not a chest",
-    verdicts.NEGATIVE: "negative",
-    verdicts.TURNED_90: "turned 90",
-    verdicts.TURNED_180: "turned 180",
-    verdicts.TURNED_270: "turned 270",
-    verdicts.LOOKS_LATERAL: "not frontal",
+    reasons.NO_CHEST: "not a chest",
+    reasons.NEGATIVE: "negative",
+    reasons.TURNED_90: "turned 90",
+    reasons.TURNED_180: "turned 180",
+    reasons.TURNED_270: "turned 270",
+    reasons.LOOKS_LATERAL: "not frontal",
 }
 
 

@@ -8,26 +8,26 @@ from matplotlib.figure import Figure
 from workloads.cohort.store import Cohort
 from workloads.report.drawing import COLOURS, INK, MUTED, label, styled, to_svg
 from workloads.report.page import MOST_DRAWN, render
-from workloads.search.outcome import FEWEST_TO_JUDGE, Outcome
+from workloads.search.result import FEWEST_TO_JUDGE, SearchResult
 from workloads.search.space import CLASS_WEIGHT, POSITIVE_WEIGHT
 from workloads.search.trial import Trial, public_values, ranked
 
 
-def render_search(study: str, outcome: Outcome, cohort: Cohort) -> bytes:
+def render_search(study: str, found: SearchResult, cohort: Cohort) -> bytes:
     weights = {}
     with styled():
-        curves = to_svg(_curves(outcome))
+        curves = to_svg(_curves(found))
         for kind, prefix in ("Class weight", CLASS_WEIGHT), ("Positive weight", POSITIVE_WEIGHT):
-            if findings := [finding for finding in cohort.findings if prefix + finding in outcome.dimensions]:
+            if findings := [finding for finding in cohort.findings if prefix + finding in found.dimensions]:
                 weights[kind] = to_svg(
-                    _weights(outcome.trials, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
+                    _weights(found.trials, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
                 )
     return render(
         "search.html.j2",
         study=study,
         cohort=cohort,
-        outcome=outcome,
-        ranked=ranked(outcome.trials),
+        found=found,
+        ranked=ranked(found.trials),
         values=public_values,
         fewest=FEWEST_TO_JUDGE,
         curves=curves,
@@ -35,17 +35,17 @@ def render_search(study: str, outcome: Outcome, cohort: Cohort) -> bytes:
     )
 
 
-def _curves(outcome: Outcome) -> Figure:
+def _curves(found: SearchResult) -> Figure:
     figure = Figure((9, 3.2), layout="constrained")
     axes = figure.subplots()
-    named = {outcome.best.number: ("best", COLOURS[0]), 0: ("the study's own", INK)}
-    for trial in outcome.trials:
+    named = {found.best.number: ("best", COLOURS[0]), 0: ("the study's own", INK)}
+    for trial in found.trials:
         name, colour = named.get(trial.number, (None, MUTED))
         style = {"zorder": 3} if name else {"alpha": 0.45, "linewidth": 1}
         axes.plot(
             range(1, len(trial.scores) + 1), trial.scores, color=colour, label=name, marker="o", markersize=3, **style
         )
-    axes.set(xlabel="Whole-image epoch", title=f"Validation {outcome.objective}")
+    axes.set(xlabel="Whole-image epoch", title=f"Validation {found.objective}")
     axes.locator_params("x", integer=True)
     axes.grid()
     axes.legend()

@@ -54,7 +54,7 @@ def load_trials(search: Location) -> list[Trial]:
 
 
 def unfinished(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that a kill interrupted, and those that failed, for a cause that may have been mended."""
+    """Those that a kill interrupted, and those that failed, for a cause that may have been corrected."""
     return [trial for trial in trials if trial.status in ("running", "failed")]
 
 

@@ -15,7 +15,7 @@ from tests.hospital import chest
 from tests.orchestrator.ingest.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
 from tests.workloads.cohort.radiograph import made
-from workloads.cohort.radiograph import ReadOptions, verdicts
+from workloads.cohort.radiograph import ReadOptions, reasons
 from workloads.cohort.radiograph.read import decode
 from workloads.cohort.sources import find_sources
 from workloads.storage import Location
@@ -54,9 +54,9 @@ def test_every_file_gets_one_verdict_and_every_picture_its_own_png(tmp_path):
     assert {path: (file["verdict"], file["reason"]) for path, file in files.items()} == {
         "in/a/IM1": ("kept", None),
         "in/b/IM1": ("kept", None),
-        "in/a/Copy of IM1": ("skipped", verdicts.COPY),
-        "in/c": ("quarantined", verdicts.NO_PATIENT),
-        "in/link": ("quarantined", verdicts.UNREADABLE),
+        "in/a/Copy of IM1": ("skipped", reasons.COPY),
+        "in/c": ("quarantined", reasons.NO_PATIENT),
+        "in/link": ("quarantined", reasons.UNREADABLE),
     }
     np.testing.assert_array_equal(imagecodecs.imread(files["in/a/IM1"]["png"]), PICTURE * 16)
     np.testing.assert_array_equal(imagecodecs.imread(files["in/b/IM1"]["png"]), PICTURE * 16)
@@ -84,7 +84,7 @@ def test_files_and_folders_are_read_from_s3(bucket):  # noqa: F811
 def test_a_doubted_picture_is_drawn_and_can_be_declared_or_accepted(tmp_path):
     write(tmp_path / "in", dict.fromkeys("ab", imagecodecs.png_encode(np.rot90(4095 - PICTURE, -1).copy())))
     files = by_path(cxr_inspect("in", "--accept", "b", "--png", "out", "--json", cwd=tmp_path))
-    assert [(file["reason"], bool(file["png"])) for file in files.values()] == [(verdicts.NEGATIVE, True), (None, True)]
+    assert [(file["reason"], bool(file["png"])) for file in files.values()] == [(reasons.NEGATIVE, True), (None, True)]
     (file,) = by_path(
         cxr_inspect("in/a", "--negative", "--turned", "90", "--png", "out", "--json", cwd=tmp_path)
     ).values()
@@ -106,7 +106,7 @@ def test_a_crash_costs_only_its_own_verdict(tmp_path, monkeypatch):
     results = inspection.inspect_sources(
         find_sources([str(tmp_path / name) for name in files]), ReadOptions(), (), None
     )
-    assert [result.reason for result in results] == [None, verdicts.CRASHED, None]
+    assert [result.reason for result in results] == [None, reasons.CRASHED, None]
 
 
 @needs_samples

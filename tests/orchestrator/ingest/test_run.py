@@ -65,9 +65,9 @@ def test_a_second_ingest_decodes_only_what_changed(site):
     assert (first.decoded, again.decoded, again.cohort.location) == (30, 0, first.cohort.location)
 
     site["A"].rows["QQSECRET-0001.dcm"]["nodule"] = 1
-    mended = site.ingest()
-    assert (mended.decoded, mended.positives["A"]["nodule"]) == (0, 11)
-    assert mended.cohort.fingerprint != first.cohort.fingerprint
+    corrected = site.ingest()
+    assert (corrected.decoded, corrected.positives["A"]["nodule"]) == (0, 11)
+    assert corrected.cohort.fingerprint != first.cohort.fingerprint
 
     site["A"].add(2, pixels=picture(999))
     site["A"].add(30)

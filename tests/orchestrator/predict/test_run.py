@@ -20,7 +20,7 @@ from tests.hospital import Hospital, picture
 from tests.models import COLUMNS, ROWS, TOLERANCE, most_coloured, near_lesion, random_model, spot_model, write_planted
 from tests.orchestrator.ingest.test_decoding import CRASHING_READ
 from tests.s3 import bucket  # noqa: F401
-from workloads.cohort.radiograph import ReadOptions, verdicts
+from workloads.cohort.radiograph import ReadOptions, reasons
 from workloads.cohort.sources import find_sources
 from workloads.errors import InputError
 from workloads.prediction import extras
@@ -95,11 +95,11 @@ def test_every_file_has_a_row_and_only_sound_frontal_ones_a_score(rough):
     _, out, summary, _ = rough
     rows = table(out)
     assert {path: row["reason"] for path, row in rows.items() if row["reason"]} == {
-        "side.dcm": verdicts.NOT_FRONTAL,
-        "crash.dcm": verdicts.CRASHED,
-        "cut.dcm": verdicts.CUT_SHORT,
-        "disc1/notes.txt": verdicts.NOT_AN_IMAGE,
-        "disc1/gone.dcm": verdicts.UNREADABLE,
+        "side.dcm": reasons.NOT_FRONTAL,
+        "crash.dcm": reasons.CRASHED,
+        "cut.dcm": reasons.CUT_SHORT,
+        "disc1/notes.txt": reasons.NOT_AN_IMAGE,
+        "disc1/gone.dcm": reasons.UNREADABLE,
     }
     assert all(bool(row["nodule"]) == bool(row["nodule_positive"]) != bool(row["reason"]) for row in rows.values())
     assert (len(rows), summary["files"], summary["scored"]) == (10, 10, 5)
@@ -155,9 +155,9 @@ def test_a_second_call_scores_only_what_is_new_changed_or_lost(model, hospital):
 
 def test_a_doubted_picture_is_scored_only_while_it_is_accepted(model, hospital, tmp_path):
     files = [hospital.add(number, pixels=4095 - picture(number)) for number in (1, 2)]
-    for accept, reasons in ([files[0].name], ["", verdicts.NEGATIVE]), ([], [verdicts.NEGATIVE] * 2):
+    for accept, expected in ([files[0].name], ["", reasons.NEGATIVE]), ([], [reasons.NEGATIVE] * 2):
         run(model, files, tmp_path / "out", accept=accept)
-        assert [table(tmp_path / "out")[str(file)]["reason"] for file in files] == reasons
+        assert [table(tmp_path / "out")[str(file)]["reason"] for file in files] == expected
 
 
 def test_another_model_neither_reuses_nor_replaces_results(model, hospital, tmp_path):
@@ -250,7 +250,7 @@ def test_a_killed_job_goes_on_from_where_it_was_on_ray(model, hospital, tmp_path
 
     summary, _ = finish(start(model, hospital.images, "--out", out, "--ray", cwd=tmp_path, PYTHONPATH=str(tmp_path)))
     assert 0 < summary["reused"] < summary["scored"] == 400
-    assert summary["not_scored"] == {verdicts.CRASHED: 1}
+    assert summary["not_scored"] == {reasons.CRASHED: 1}
     rows, predictor = table(out), Predictor(model)
     for file in files[::20]:
         assert_agrees(rows[str(file)], predictor, file)

@@ -23,7 +23,7 @@ from orchestrator.tracking.model import log_model
 from tests.hospital import picture, write_dicom
 from tests.models import TOLERANCE, random_model
 from tests.s3 import free_ports
-from workloads.cohort.radiograph import read_radiograph, verdicts
+from workloads.cohort.radiograph import read_radiograph, reasons
 from workloads.errors import InputError
 from workloads.learning.model import SavedModel
 from workloads.prediction.predictor import Predictor
@@ -146,10 +146,10 @@ def test_a_registered_model_is_served_without_this_project_and_outlives_a_decode
         try:
             for body in {"dataframe_records": [{"image": image} for image in images]}, {"inputs": {"image": images}}:
                 crash, frontal, lateral = ask(f"http://127.0.0.1:{port}", server, body)
-                assert crash["reason"] == verdicts.CRASHED
+                assert crash["reason"] == reasons.CRASHED
                 assert frontal == pytest.approx(expected | {"reason": ""}, abs=TOLERANCE)
-                assert lateral == dict.fromkeys(expected) | {"reason": verdicts.NOT_FRONTAL}
+                assert lateral == dict.fromkeys(expected) | {"reason": reasons.NOT_FRONTAL}
             body = {"inputs": {"image": images[1:2]}, "params": {"turned": 90}}
-            assert ask(f"http://127.0.0.1:{port}", server, body)[0]["reason"] == verdicts.TURNED_270
+            assert ask(f"http://127.0.0.1:{port}", server, body)[0]["reason"] == reasons.TURNED_270
         finally:
             os.killpg(server.pid, signal.SIGKILL)

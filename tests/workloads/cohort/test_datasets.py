@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from workloads.cohort.assemble import assemble
 from workloads.cohort.centre import Centre
-from workloads.cohort.ledger import Picture, Record
+from workloads.cohort.ledger import FileRecord, Picture
 from workloads.cohort.radiograph import Header
 from workloads.cohort.sheets import read_sheets
 from workloads.cohort.split import SplitSettings
@@ -27,7 +27,9 @@ real = pytest.mark.skipif(not REAL.exists(), reason="needs the real sheets")
 def cases(folder, dataset, paths, findings=FIVE, side=1024, **centre):
     """By path, the cohort of stand-in images that name no patient."""
     header = Header("dicom" if ".d" in min(paths) else "png", side, side)
-    records = [Record(Entry(p, 1, 1), "kept", picture=Picture(p, header, Address("", 0))) for p in sorted(set(paths))]
+    records = [
+        FileRecord(Entry(p, 1, 1), "kept", picture=Picture(p, header, Address("", 0))) for p in sorted(set(paths))
+    ]
     sheets = read_sheets("set", Centre(dataset=dataset, path=folder, **centre), findings)
     assembly = assemble({"set": records}, {"set": sheets}, lambda *names: repr(names), {}, SplitSettings())
     return {case.image_id: case for case in assembly.cases}

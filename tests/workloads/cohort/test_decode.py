@@ -37,4 +37,4 @@ def test_a_picture_keeps_its_id_at_another_depth_and_no_other_has_it():
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     (record,) = decode_group(FileGroup(ledger(tmp_path), (Entry("absent", 2**40, 0),)))
-    assert (record.verdict, record.reason[:11]) == ("quarantined", "larger than")
+    assert (record.status, record.reason[:11]) == ("quarantined", "larger than")

@@ -6,7 +6,7 @@ import pytest
 
 from tests.hospital import Site, by_path, chest, picture, splits
 from workloads.cohort.doubts import too_many_doubted
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.errors import InputError
 
 
@@ -26,8 +26,8 @@ def test_a_doubted_picture_is_left_out_counted_by_finding_and_shown_in_private(s
     site["A"].add(22, "turned.dcm", np.rot90(picture(22)).copy())
     done = site.ingest()
     assert {path: row["reason"] for path, row in by_path(done).items() if row["verdict"] != "kept"} == {
-        "bad.dcm": verdicts.NEGATIVE,
-        "turned.dcm": verdicts.TURNED_270,
+        "bad.dcm": reasons.NEGATIVE,
+        "turned.dcm": reasons.TURNED_270,
     }
     centre = done.cohort.summary["centres"]["A"]
     assert centre["picture_check"]["by_finding"] == {"nodule": 1 / 7, "effusion": 0}
@@ -59,8 +59,8 @@ def test_a_centre_of_negatives_stops_until_it_says_so(site, tmp_path):
     [(100, 100, 0, False), (100, 200, 0, True), (100, 100, 30, False), (100, 0, 40, True), (1, 0, 4, False)],
 )
 def test_a_lateral_for_each_frontal_is_usual_but_little_else_is(passed, laterals, others, stops):
-    reasons = {verdicts.LOOKS_LATERAL: laterals, verdicts.NO_CHEST: others}
-    assert bool(too_many_doubted({"passed": passed, "refused": laterals + others, "reasons": reasons})) == stops
+    counts = {reasons.LOOKS_LATERAL: laterals, reasons.NO_CHEST: others}
+    assert bool(too_many_doubted({"passed": passed, "refused": laterals + others, "reasons": counts})) == stops
 
 
 def test_a_lesion_drawn_on_a_turned_file_lies_on_its_spot_in_the_cohort(site):

@@ -112,4 +112,4 @@ def test_a_case_that_cannot_be_read_as_it_stands_stops(cases, name, cause):
 def test_a_cases_files_are_kept_or_skipped(cases, name):
     files = inspect_sources(find_sources([str(cases / name / "images")]), ReadOptions(), (), None)
     expected = json.loads((cases / name / "expected.json").read_text())["expected"]
-    assert Counter(file.verdict for file in files) == expected
+    assert Counter(file.status for file in files) == expected

@@ -8,12 +8,12 @@ from workloads.cohort.case import Case, Lesion
 from workloads.cohort.store import Address, Cohort
 from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, Schedule, TrainSettings
 from workloads.learning.stage import plan_stages
-from workloads.learning.team import Team
+from workloads.learning.world import World
 from workloads.storage import Location
 
 FINDINGS = ("bright", "dark", "striped")  # the last is never drawn
 SIZE = 64
-ALONE = Team(torch.device("cpu"))
+ALONE = World(torch.device("cpu"))
 SPLITS = ["train"] * 96 + ["validation"] * 41 + ["test"] * 23
 
 

@@ -13,16 +13,16 @@ from workloads.learning import hardware
 from workloads.learning.loop import train_stage
 from workloads.learning.network import Network
 from workloads.learning.scoring import score
-from workloads.learning.team import Team
+from workloads.learning.world import World
 
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
-GPU = Team(torch.device("cuda", 0))
+GPU = World(torch.device("cuda", 0))
 
 
-def scores_on(team, stage, cohort):
+def scores_on(world, stage, cohort):
     network, test = Network(stage.model, 3), [case for case in cohort.cases if case.split == "test"]
     network.load(stage.weights)
-    return label_matrix(test), score(network.to(team.device), cohort, test, team).logits
+    return label_matrix(test), score(network.to(world.device), cohort, test, world).logits
 
 
 @pytest.mark.parametrize(("dtype", "compiled"), [(torch.bfloat16, False), (torch.float16, False), (None, True)])

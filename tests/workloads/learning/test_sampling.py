@@ -4,8 +4,8 @@ import pytest
 
 from tests.workloads.learning.made import FINDINGS, plan
 from workloads.cohort.case import Case, Lesion
+from workloads.learning.crops import Crop
 from workloads.learning.sampling import Sampler, patch_labels
-from workloads.learning.views import View
 
 
 def epoch(stage, cohort, number=1):
@@ -43,7 +43,7 @@ def test_the_default_shows_every_image_in_every_epoch_and_drawn_ones_twice(cohor
 @pytest.mark.parametrize(("recipe", "most"), [("default", 1.3), ("paper", 1.1)])
 def test_each_recipe_zooms_as_far_as_it_says(cohort, tmp_path, recipe, most):
     stage = plan(cohort, tmp_path, recipe)[-1]
-    zooms = [1 / example.view.side for number in range(1, 9) for example in epoch(stage, cohort, number)]
+    zooms = [1 / example.crop.side for number in range(1, 9) for example in epoch(stage, cohort, number)]
     assert (min(zooms), max(zooms)) == pytest.approx((0.9, most), abs=0.01)
 
 
@@ -69,4 +69,4 @@ def test_healthy_patches_come_from_the_centres_that_drew_lesions(cohort, tmp_pat
 def test_a_finding_outside_the_patch_or_never_drawn_is_unknown(labels, expected):
     lesions = (Lesion("bright", 0.2, 0.2, 0.3, 0.3), Lesion("dark", 0.8, 0.8, 0.9, 0.9))
     case = Case("id", "patient", "A", "train", labels, lesions[: 1 + bool(labels[1])])
-    assert patch_labels(case, View(0.25, 0.25, 0.5), FINDINGS, {"bright", "dark"}) == expected
+    assert patch_labels(case, Crop(0.25, 0.25, 0.5), FINDINGS, {"bright", "dark"}) == expected

@@ -11,7 +11,7 @@ from workloads.errors import InputError
 from workloads.learning.network import Network
 from workloads.learning.optimiser import learning_rate, make_optimiser
 from workloads.learning.sampling import Sampler
-from workloads.learning.validation import merit
+from workloads.learning.validation import selection_score
 
 
 def folders(stages):
@@ -100,7 +100,7 @@ def test_early_epochs_are_small_and_never_kept(cohort, tmp_path):
     patch, whole = plan(cohort, tmp_path, epochs=15, model={"image_size": 1024})
     assert [patch.side(1), *map(whole.side, range(1, 16))] == [512] + [512] * 8 + [768] * 4 + [1024] * 3
     labels = np.array([[0.0], [1.0]])
-    assert [merit(whole, epoch, np.array(["A", "A"]), labels, labels) for epoch in (12, 13)] == [None, 1]
+    assert [selection_score(whole, epoch, np.array(["A", "A"]), labels, labels) for epoch in (12, 13)] == [None, 1]
 
 
 @pytest.mark.parametrize("epochs", [1, 2, 3, 5, 99])

@@ -8,7 +8,7 @@ from tests.workloads.learning.made import ALONE, plan
 from tests.workloads.learning.two_workers import observe, observe_in_processes
 from workloads.learning import hardware
 from workloads.learning.learner import Learner, batch_norm_mode
-from workloads.learning.team import Team
+from workloads.learning.world import World
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_two_workers_follow_one_workers_loss_curve(observed):
 
 
 def test_batch_norm_never_uses_the_statistics_of_a_few_images():
-    gpus = Team(torch.device("cuda"), size=4)
+    gpus = World(torch.device("cuda"), size=4)
     assert [batch_norm_mode(n, gpus) for n in (1, 2, 8)] == ["frozen", "shared", "own"]
     assert [batch_norm_mode(n, ALONE) for n in (7, 8)] == ["frozen", "own"]
 
@@ -50,7 +50,7 @@ def test_batch_norm_never_uses_the_statistics_of_a_few_images():
 def test_sharing_batch_norm_leaves_the_network_the_same_function(cohort, tmp_path, monkeypatch):
     (stage,) = plan(cohort, tmp_path, curriculum=False, model={"backbone": "test_efficientnet"})
     plain, images = Learner(stage, cohort.findings, ALONE, 1).network, torch.randn(2, 1, 64, 64)
-    monkeypatch.setattr("workloads.learning.learner.batch_norm_mode", lambda images, team: "shared")
+    monkeypatch.setattr("workloads.learning.learner.batch_norm_mode", lambda images, world: "shared")
     shared = Learner(stage, cohort.findings, ALONE, 1).network
     assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in shared.modules())
     assert torch.equal(shared.eval()(images).embeddings, plain.eval()(images).embeddings)
@@ -60,8 +60,8 @@ def test_sharing_batch_norm_leaves_the_network_the_same_function(cohort, tmp_pat
 def test_the_passes_of_all_workers_are_the_batch_and_none_is_empty(cohort, tmp_path, monkeypatch, workers, batch, fit):
     monkeypatch.setattr("workloads.learning.learner.DistributedDataParallel", lambda network, **options: network)
     (stage,) = plan(cohort, tmp_path, curriculum=False, batch=batch, images_per_pass=fit)
-    teams = (Team(ALONE.device, rank, workers) for rank in range(workers))
-    passes = [part for team in teams for part in Learner(stage, cohort.findings, team, 1).passes(range(batch))]
+    worlds = (World(ALONE.device, rank, workers) for rank in range(workers))
+    passes = [part for world in worlds for part in Learner(stage, cohort.findings, world, 1).passes(range(batch))]
     assert all(passes)
     assert [image for part in passes for image in part] == list(range(batch))
 

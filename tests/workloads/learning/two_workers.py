@@ -13,20 +13,20 @@ from workloads.learning.learner import Learner
 from workloads.learning.loop import train_stage
 from workloads.learning.sampling import Sampler
 from workloads.learning.scoring import score
-from workloads.learning.team import Team
+from workloads.learning.world import World
 from workloads.storage import Location
 
 
-def observe(cohort, folder, team):
+def observe(cohort, folder, world):
     seen = {}
     for name, batch_size, fit in ("frozen and uneven", 11, 3), ("batch norm", 32, 8):
         (stage,) = plan(cohort, folder, batch=batch_size, images_per_pass=fit, curriculum=False, rate=1e-3)
-        learner, batches = Learner(stage, cohort.findings, team, 1), Sampler(stage, cohort).batches(1)
-        scores = score(learner.network, cohort, [case for case in cohort.cases if case.split == "test"], team)
-        learner.backward(batches[0], read_ahead(cohort, learner.passes(batches[0]), team.device), cohort.image_size)
+        learner, batches = Learner(stage, cohort.findings, world, 1), Sampler(stage, cohort).batches(1)
+        scores = score(learner.network, cohort, [case for case in cohort.cases if case.split == "test"], world)
+        learner.backward(batches[0], read_ahead(cohort, learner.passes(batches[0]), world.device), cohort.image_size)
         gradients = [each.grad.flatten() for each in learner.network.parameters() if each.requires_grad]
         seen[name] = torch.cat(gradients).cpu()
-    train_stage(stage, cohort, team)
+    train_stage(stage, cohort, world)
     return seen | {
         "order": [[e.case.image_id for part in learner.passes(batch) for e in part] for batch in batches],
         "scored": scores.image_ids.tolist(),
@@ -49,11 +49,11 @@ def observe_in_processes(cohort, folder, device="cpu"):
 
 if __name__ == "__main__":
     location, folder, device, rank = sys.argv[1:]
-    team = Team(torch.device(device, int(rank)) if device == "cuda" else torch.device(device), int(rank), 2)
+    world = World(torch.device(device, int(rank)) if device == "cuda" else torch.device(device), int(rank), 2)
     torch.set_num_threads(1)
     if device == "cuda":
-        torch.cuda.set_device(team.device)
+        torch.cuda.set_device(world.device)
     backend = "nccl" if device == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, f"file://{folder}/meeting", rank=team.rank, world_size=2)
-    torch.save(observe(Cohort.open(Location(location)), folder, team), f"{folder}/{rank}.pt")
+    torch.distributed.init_process_group(backend, f"file://{folder}/meeting", rank=world.rank, world_size=2)
+    torch.save(observe(Cohort.open(Location(location)), folder, world), f"{folder}/{rank}.pt")
     torch.distributed.destroy_process_group()

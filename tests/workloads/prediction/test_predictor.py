@@ -14,7 +14,7 @@ from workloads.cohort.radiograph import Header, Rejected, resize
 from workloads.errors import InputError
 from workloads.evaluation.predictions import predictions_table
 from workloads.learning.scoring import score
-from workloads.learning.team import Team
+from workloads.learning.world import World
 from workloads.prediction import load_model
 from workloads.prediction.predictor import Predictor
 
@@ -29,7 +29,7 @@ def test_a_file_gets_the_probability_that_evaluation_gave_it(predictor, tmp_path
     files = site["A"].add_many(range(20))
     done = site.ingest()
     cases = done.cohort.cases
-    scores = score(predictor.network, done.cohort, cases, Team(torch.device("cpu")))
+    scores = score(predictor.network, done.cohort, cases, World(torch.device("cpu")))
     table = predictions_table(FINDINGS, cases, scores, predictor.model.operating_points).to_pylist()
     file_of = {by_path(done)[file.name]["image_id"]: file for file in files}
 

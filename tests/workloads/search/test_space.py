@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from workloads.learning.recipe import RECIPES, LossSettings, TrainSettings
-from workloads.search.outcome import Outcome
+from workloads.search.result import SearchResult
 from workloads.search.settings import Range, TuneSettings
 from workloads.search.space import CLASS_WEIGHT, POSITIVE_WEIGHT, Space, default_space
 from workloads.search.trial import Trial, ranked
@@ -48,7 +48,7 @@ def test_it_climbs_away_from_a_planted_bad_weight_and_says_which_setting_mattere
     space = default(a=0.001)
     trials = search(space, 25, lambda values: -abs(log(values[CLASS_WEIGHT + "a"])))
     assert ranked(trials)[0].values[CLASS_WEIGHT + "a"] > 0.5
-    influences = {each.key: each for each in Outcome("test", space.dimensions, trials, None).influences()}
+    influences = {each.key: each for each in SearchResult("test", space.dimensions, trials, None).influences()}
     assert influences[CLASS_WEIGHT + "a"].share > 0.6
     assert influences[CLASS_WEIGHT + "a"].p < 0.01 < influences[POSITIVE_WEIGHT + "b"].p
 
@@ -85,7 +85,7 @@ def test_noise_is_seldom_said_to_matter():
     ps = [
         each.p
         for _ in range(30)
-        for each in Outcome(
+        for each in SearchResult(
             "test", space.dimensions, [replace(t, scores=[random.normal()]) for t in trials], None
         ).influences()
     ]

@@ -3,9 +3,7 @@
 from workloads.cohort.radiograph.header import Header
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
 from workloads.cohort.radiograph.read import READER_VERSION, Radiograph, ReadOptions, read_radiograph
-from workloads.cohort.radiograph.resampling import resize
-from workloads.cohort.radiograph.tones import Polarity
-from workloads.cohort.radiograph.verdicts import (
+from workloads.cohort.radiograph.reasons import (
     COPY,
     CRASHED,
     FILE_TOO_LARGE,
@@ -15,6 +13,8 @@ from workloads.cohort.radiograph.verdicts import (
     Rejected,
     Skipped,
 )
+from workloads.cohort.radiograph.resampling import resize
+from workloads.cohort.radiograph.tones import Polarity
 
 __all__ = [
     "COPY",

@@ -12,9 +12,9 @@ from typing import Literal
 import imagecodecs
 import numpy as np
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.limits import MAX_PIXELS
-from workloads.cohort.radiograph.verdicts import Quarantined, quarantine_failures
+from workloads.cohort.radiograph.reasons import Quarantined, quarantine_failures
 
 Coding = Literal["JPEG", "JPEG Lossless", "JPEG-LS", "JPEG 2000", "HTJ2K"]
 
@@ -52,22 +52,22 @@ class Codestream:
 
 def require_sane_size(rows: int, columns: int) -> None:
     if rows * columns > MAX_PIXELS:
-        raise Quarantined(verdicts.TOO_MANY_PIXELS)
+        raise Quarantined(reasons.TOO_MANY_PIXELS)
 
 
 def describe(data: bytes) -> Codestream:
     """Decoders trust the declared size and make up what is missing, so both are checked before they run."""
-    with quarantine_failures(verdicts.BAD_PIXELS):
+    with quarantine_failures(reasons.BAD_PIXELS):
         stream = _describe_jpeg(data) if data.startswith(JPEG_START) else _describe_j2k(data)
     require_sane_size(stream.rows, stream.columns)
     if stream.components not in (1, 3):
-        raise Quarantined(verdicts.UNKNOWN_CODING)
+        raise Quarantined(reasons.UNKNOWN_CODING)
     return stream
 
 
 def decode(stream: Codestream) -> np.ndarray:
     """Rows x columns, or rows x columns x 3 in whichever colour space the encoder used."""
-    with quarantine_failures(verdicts.BAD_PIXELS):
+    with quarantine_failures(reasons.BAD_PIXELS):
         match stream.coding:
             case "JPEG" | "JPEG Lossless":
                 samples = _decode_jpeg(stream)
@@ -78,7 +78,7 @@ def decode(stream: Codestream) -> np.ndarray:
             case "JPEG 2000":
                 samples = imagecodecs.jpeg2k_decode(stream.data, planar=False, numthreads=1)
     if samples.shape[:2] != (stream.rows, stream.columns):
-        raise Quarantined(verdicts.WRONG_SIZE)
+        raise Quarantined(reasons.WRONG_SIZE)
     return samples
 
 
@@ -92,7 +92,7 @@ def _decode_jpeg(stream: Codestream) -> np.ndarray:
     if (samples[-1] == 1 << stream.precision - 1).all():
         longer = stream.data[: stream.data.rindex(END_MARKER)] + FILLER + END_MARKER
         if not np.array_equal(samples, decoded(longer)):
-            raise Quarantined(verdicts.CUT_SHORT)
+            raise Quarantined(reasons.CUT_SHORT)
     return samples
 
 
@@ -106,7 +106,7 @@ def _decode_htj2k(stream: Codestream) -> np.ndarray:
         finally:
             sys.unraisablehook = usual
     if failures:
-        raise Quarantined(verdicts.BAD_PIXELS)
+        raise Quarantined(reasons.BAD_PIXELS)
     return samples
 
 
@@ -122,9 +122,9 @@ def _describe_jpeg(data: bytes) -> Codestream:
         if marker == START_OF_SCAN:
             break
     if data.rfind(END_MARKER, position) < 0:
-        raise Quarantined(verdicts.CUT_SHORT)
+        raise Quarantined(reasons.CUT_SHORT)
     if stream is None:
-        raise Quarantined(verdicts.UNKNOWN_CODING)
+        raise Quarantined(reasons.UNKNOWN_CODING)
     return stream
 
 
@@ -132,7 +132,7 @@ def _describe_j2k(data: bytes) -> Codestream:
     # A JP2 wrapper is dropped: in DICOM the tags, and not its boxes, say what the samples mean.
     data = data[data.index(J2K_START) :]
     if not _reaches_its_end(data):
-        raise Quarantined(verdicts.CUT_SHORT)
+        raise Quarantined(reasons.CUT_SHORT)
     profile, right, bottom, left, top, components, depth = struct.unpack_from(">6xH4I16xHB", data)
     coding: Coding = "HTJ2K" if profile & HIGH_THROUGHPUT else "JPEG 2000"
     return Codestream(data, coding, abs(bottom - top), abs(right - left), components, (depth & 0x7F) + 1)

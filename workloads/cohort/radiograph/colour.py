@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
-from workloads.cohort.radiograph import verdicts
-from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
+from workloads.cohort.radiograph import reasons
+from workloads.cohort.radiograph.reasons import Quarantined, Skipped
 
 SAMPLED_SIDE = 128
 VISIBLE_TINT = 1 / 16  # of the brightest sample; JPEG's noise stays well below it
@@ -22,7 +22,7 @@ def to_grey(samples: np.ndarray, bits: int) -> np.ndarray:
     channels, or two channels that stay at their midpoint.
     """
     if samples.itemsize > 2:
-        raise Quarantined(verdicts.UNKNOWN_CODING)
+        raise Quarantined(reasons.UNKNOWN_CODING)
     stride = max(1, math.isqrt(samples[..., 0].size) // SAMPLED_SIDE)
     first, second, third = np.moveaxis(samples[::stride, ::stride].astype(np.int32), -1, 0)
     as_rgb = np.maximum(abs(first - second), abs(third - second))
@@ -33,7 +33,7 @@ def to_grey(samples: np.ndarray, bits: int) -> np.ndarray:
         colours = samples[::stride, ::stride].reshape(-1, 3).astype(np.float64)
         is_rgb = _is_one_tint(colours, brightest)
         if not is_rgb and not _is_one_tint(colours @ YCBCR_TO_RGB, brightest):
-            raise Skipped(verdicts.COLOUR)
+            raise Skipped(reasons.COLOUR)
     return cv2.cvtColor(samples, cv2.COLOR_RGB2GRAY) if is_rgb else np.ascontiguousarray(samples[..., 0])
 
 

@@ -13,15 +13,15 @@ from importlib.resources import files
 import cv2
 import numpy as np
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 
 SIDE = 64
 NETWORK = "content.onnx"
 # Frontals by their quarter turns clockwise, the same as negatives, and the rest.
 CLASSES = (
-    *(None, verdicts.TURNED_90, verdicts.TURNED_180, verdicts.TURNED_270),
-    *(verdicts.NEGATIVE, verdicts.NEGATIVE, verdicts.NEGATIVE, verdicts.NEGATIVE),
-    *(verdicts.LOOKS_LATERAL, verdicts.NO_CHEST),
+    *(None, reasons.TURNED_90, reasons.TURNED_180, reasons.TURNED_270),
+    *(reasons.NEGATIVE, reasons.NEGATIVE, reasons.NEGATIVE, reasons.NEGATIVE),
+    *(reasons.LOOKS_LATERAL, reasons.NO_CHEST),
 )
 LEAST_PROBABILITY = 0.8  # of an upright frontal; the true ones among NIH's all reach 0.9
 

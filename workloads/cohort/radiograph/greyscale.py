@@ -9,14 +9,14 @@ from functools import reduce
 import cv2
 import numpy as np
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.colour import to_grey
 from workloads.cohort.radiograph.header import Header
+from workloads.cohort.radiograph.reasons import Quarantined
 from workloads.cohort.radiograph.samples import Samples
 from workloads.cohort.radiograph.shutters import shutter_openings
 from workloads.cohort.radiograph.tags import Tags
 from workloads.cohort.radiograph.tones import Polarity, read_lut, read_tones
-from workloads.cohort.radiograph.verdicts import Quarantined
 
 LEVELS = 2**16
 
@@ -52,7 +52,7 @@ def from_black(values: np.ndarray, invert: bool = False, visible: np.ndarray | N
     """uint16 `values`, moved so that the darkest visible one is 0. Hidden pixels are 0 too."""
     low, high = (values.min(), values.max()) if visible is None else cv2.minMaxLoc(values, visible)[:2]
     if low >= high:
-        raise Quarantined(verdicts.BLANK)
+        raise Quarantined(reasons.BLANK)
     # A decoder's array is ours to overwrite; a view of the file's bytes is not.
     out = values if values.flags.writeable else None
     if invert:
@@ -110,7 +110,7 @@ def _padding(samples: Samples, stored: Stored, tags: Tags) -> np.ndarray | None:
 
 def _through_palette(stored: Stored, tags: Tags) -> np.ndarray:
     if not tags.raw("RedPaletteColorLookupTableData") or stored.codes.itemsize > 2:
-        raise Quarantined(verdicts.UNKNOWN_CODING)
+        raise Quarantined(reasons.UNKNOWN_CODING)
     names = (f"{colour}PaletteColorLookupTable" for colour in ("Red", "Green", "Blue"))
     luts = [read_lut(tags, f"{name}Descriptor", f"{name}Data", stored.lowest < 0) for name in names]
     palette = np.stack([lut(np.arange(stored.lowest, stored.highest + 1)) for lut in luts], axis=-1)

@@ -9,12 +9,12 @@ import cv2
 import imagecodecs
 import numpy as np
 
-from workloads.cohort.radiograph import codestreams, verdicts
+from workloads.cohort.radiograph import codestreams, reasons
 from workloads.cohort.radiograph.colour import to_grey
 from workloads.cohort.radiograph.greyscale import from_black
 from workloads.cohort.radiograph.orientation import Orientation
+from workloads.cohort.radiograph.reasons import Quarantined, quarantine_failures
 from workloads.cohort.radiograph.tags import without_warnings
-from workloads.cohort.radiograph.verdicts import Quarantined, quarantine_failures
 
 PNG_START = b"\x89PNG\r\n\x1a\n"
 ORIENTATION = 0x0112
@@ -26,8 +26,8 @@ EXIF_WITHIN = 2**17
 
 def read_png(data: bytes) -> tuple[np.ndarray, list[str]]:
     if data.rfind(b"IEND") < 0:
-        raise Quarantined(verdicts.CUT_SHORT)
-    with quarantine_failures(verdicts.BAD_PIXELS):
+        raise Quarantined(reasons.CUT_SHORT)
+    with quarantine_failures(reasons.BAD_PIXELS):
         columns, rows = struct.unpack_from(">II", data, data.index(b"IHDR", 12, 16) + 4)
         codestreams.require_sane_size(rows, columns)
         samples = imagecodecs.png_decode(data)
@@ -66,6 +66,6 @@ def _orientation(data: bytes) -> int:
     from PIL import Image  # few radiographs need it
 
     # Viewers show a picture with damaged EXIF as it is stored.
-    with suppress(Quarantined), quarantine_failures(verdicts.BAD_HEADER), without_warnings():
+    with suppress(Quarantined), quarantine_failures(reasons.BAD_HEADER), without_warnings():
         return int(Image.open(BytesIO(data), formats=["JPEG", "PNG"]).getexif().get(ORIENTATION, 1))
     return 1

@@ -8,18 +8,18 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from workloads.cohort.radiograph import content, verdicts
+from workloads.cohort.radiograph import content, reasons
 from workloads.cohort.radiograph.codestreams import JPEG_START
 from workloads.cohort.radiograph.greyscale import dicom_brightness
 from workloads.cohort.radiograph.header import Header, dicom_header
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
 from workloads.cohort.radiograph.orientation import UPRIGHT, Orientation
 from workloads.cohort.radiograph.pictures import PNG_START, read_jpeg, read_png
+from workloads.cohort.radiograph.reasons import Aliases, Quarantined, Rejected, Skipped
 from workloads.cohort.radiograph.samples import read_samples
 from workloads.cohort.radiograph.selection import frontal_view, require_chest_radiograph
 from workloads.cohort.radiograph.tags import has_dicom_prefix, is_bare_dicom, parse
 from workloads.cohort.radiograph.tones import Polarity
-from workloads.cohort.radiograph.verdicts import Aliases, Quarantined, Rejected, Skipped
 from workloads.errors import InputError, suggestion
 
 # Raise it whenever a file could get another reason, header or picture, from `resize` too.
@@ -100,9 +100,9 @@ def _oriented(image: Radiograph, orientation: Orientation, why: str = "") -> Rad
 def decode(data: bytes, polarity: Polarity | None = None) -> Radiograph:
     """The picture as the file has it: neither checked nor turned."""
     if not data:
-        raise Quarantined(verdicts.EMPTY)
+        raise Quarantined(reasons.EMPTY)
     if len(data) > MAX_FILE_BYTES:
-        raise Quarantined(verdicts.FILE_TOO_LARGE)
+        raise Quarantined(reasons.FILE_TOO_LARGE)
     # First, because a DICOM preamble may hold anything, a TIFF header included.
     if has_dicom_prefix(data) or is_bare_dicom(data):
         return _read_dicom(data, polarity)
@@ -113,10 +113,10 @@ def decode(data: bytes, polarity: Polarity | None = None) -> Radiograph:
         pixels, steps = read_jpeg(data)
         return Radiograph(pixels, Header("jpeg", len(pixels), pixels.shape[1]), tuple(steps))
     if OTHER_IMAGE.match(data):
-        raise Quarantined(verdicts.OTHER_FORMAT)
+        raise Quarantined(reasons.OTHER_FORMAT)
     if not np.frombuffer(data, np.uint8).any():  # a copy that reserved its space and then failed
-        raise Quarantined(verdicts.EMPTY)
-    raise Skipped(verdicts.ARCHIVE if ARCHIVE.match(data) else verdicts.NOT_AN_IMAGE)
+        raise Quarantined(reasons.EMPTY)
+    raise Skipped(reasons.ARCHIVE if ARCHIVE.match(data) else reasons.NOT_AN_IMAGE)
 
 
 def _read_dicom(data: bytes, polarity: Polarity | None) -> Radiograph:

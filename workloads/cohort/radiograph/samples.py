@@ -8,9 +8,9 @@ import numpy as np
 from pydicom import uid
 from pydicom.encaps import generate_fragments
 
-from workloads.cohort.radiograph import codestreams, verdicts
+from workloads.cohort.radiograph import codestreams, reasons
+from workloads.cohort.radiograph.reasons import Quarantined, quarantine_failures
 from workloads.cohort.radiograph.tags import UNDEFINED_LENGTH, DicomFile, PixelData, Tags
-from workloads.cohort.radiograph.verdicts import Quarantined, quarantine_failures
 
 ITEM = b"\xfe\xff\x00\xe0"
 ENCAPSULATED_UNCOMPRESSED = "1.2.840.10008.1.2.1.98"
@@ -43,11 +43,11 @@ class Layout:
 def read_samples(file: DicomFile) -> Samples:
     tags, element = file.tags, file.pixel_data
     if element is None:
-        raise Quarantined(verdicts.NO_PIXELS)
+        raise Quarantined(reasons.NO_PIXELS)
     layout = _layout(tags)
     value = memoryview(element.file)[element.start :][: element.length]
     if element.length != UNDEFINED_LENGTH and len(value) < element.length:
-        raise Quarantined(verdicts.CUT_SHORT)
+        raise Quarantined(reasons.CUT_SHORT)
     encapsulated = element.length == UNDEFINED_LENGTH or (value[:4] == ITEM and len(value) != layout.size)
     if not encapsulated:
         return Samples(_native(value, element, layout, tags), layout.bits, layout.signed, "uncompressed")
@@ -58,17 +58,17 @@ def read_samples(file: DicomFile) -> Samples:
         return Samples(_run_length(frame, layout), layout.bits, layout.signed, "RLE")
     if file.transfer_syntax == ENCAPSULATED_UNCOMPRESSED:
         return Samples(_native(memoryview(frame), element, layout, tags), layout.bits, layout.signed, "uncompressed")
-    raise Quarantined(verdicts.UNKNOWN_CODING if frame else verdicts.CUT_SHORT)
+    raise Quarantined(reasons.UNKNOWN_CODING if frame else reasons.CUT_SHORT)
 
 
 def _layout(tags: Tags) -> Layout:
     rows, columns, channels = tags.word("Rows"), tags.word("Columns"), tags.word("SamplesPerPixel", 1)
     allocated = tags.word("BitsAllocated")
     if not (rows and columns and allocated):
-        raise Quarantined(verdicts.BAD_HEADER)
+        raise Quarantined(reasons.BAD_HEADER)
     codestreams.require_sane_size(rows, columns)
     if channels not in (1, 3) or allocated not in (*range(8, 17), 32):
-        raise Quarantined(verdicts.UNKNOWN_CODING)
+        raise Quarantined(reasons.UNKNOWN_CODING)
     bits, signed = min(tags.word("BitsStored") or allocated, allocated), tags.word("PixelRepresentation") == 1
     return Layout(rows, columns, channels, (allocated + 7) // 8, bits, signed)
 
@@ -83,7 +83,7 @@ def _native(value: memoryview, element: PixelData, layout: Layout, tags: Tags) -
     halved = is_422 and layout.channels == 3 and len(value) < layout.size
     count = rows * columns * (2 if halved else layout.channels)
     if len(flat) < count or not _rest_is_padding(flat, count, rows):
-        raise Quarantined(verdicts.WRONG_SIZE)
+        raise Quarantined(reasons.WRONG_SIZE)
     if halved:  # each pair of pixels is Y, Y, Cb, Cr
         return flat[:count].reshape(-1, 4)[:, [0, 2, 3, 1, 2, 3]].reshape(rows, columns, 3)
     return _shaped(flat[:count], layout, planar=tags.word("PlanarConfiguration") == 1)
@@ -116,7 +116,7 @@ def _shaped(flat: np.ndarray, layout: Layout, planar: bool) -> np.ndarray:
 def _frame(element: PixelData) -> bytes:
     stream = BytesIO(element.file)
     stream.seek(element.start)
-    with quarantine_failures(verdicts.BAD_PIXELS):
+    with quarantine_failures(reasons.BAD_PIXELS):
         fragments = list(generate_fragments(stream))
     # The first item is the offset table, though a few writers leave it out.
     has_table = bool(fragments) and not fragments[0].startswith(codestreams.STARTS)
@@ -126,7 +126,7 @@ def _frame(element: PixelData) -> bytes:
 def _decoded(frame: bytes, layout: Layout, lossy: bool) -> Samples:
     stream = codestreams.describe(frame)
     if (stream.rows, stream.columns) != (layout.rows, layout.columns):
-        raise Quarantined(verdicts.WRONG_SIZE)
+        raise Quarantined(reasons.WRONG_SIZE)
     array = codestreams.decode(stream)
     # Only JPEG 2000 can state a sign of its own, and where it does it holds (PS3.5 8.2.4).
     signed, bits = layout.signed or array.dtype.kind == "i", min(layout.bits, 8 * array.itemsize)
@@ -148,14 +148,14 @@ def _run_length(frame: bytes, layout: Layout) -> np.ndarray:
     """A segment holds one byte of every pixel, the most significant first (PS3.5 annex G)."""
     count, pixels = layout.channels * layout.sample_bytes, layout.rows * layout.columns
     if len(frame) < RLE_HEADER_BYTES:
-        raise Quarantined(verdicts.CUT_SHORT)
+        raise Quarantined(reasons.CUT_SHORT)
     starts = np.frombuffer(frame, "<u4", count, offset=4).tolist()
     planes = np.empty((layout.channels, pixels, layout.sample_bytes), np.uint8)
     for number, (start, end) in enumerate(zip(starts, [*starts[1:], len(frame)], strict=True)):
-        with quarantine_failures(verdicts.BAD_PIXELS):
+        with quarantine_failures(reasons.BAD_PIXELS):
             segment = imagecodecs.packbits_decode(frame[start:end], out=pixels + 1)
         if len(segment) < pixels:
-            raise Quarantined(verdicts.CUT_SHORT)
+            raise Quarantined(reasons.CUT_SHORT)
         channel, byte = divmod(number, layout.sample_bytes)
         planes[channel, :, -1 - byte] = np.frombuffer(segment, np.uint8, pixels)
     return _shaped(planes.view(f"<u{layout.sample_bytes}"), layout, planar=True)

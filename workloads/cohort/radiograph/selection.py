@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydicom import uid
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
+from workloads.cohort.radiograph.reasons import Quarantined, Skipped
 from workloads.cohort.radiograph.tags import Tags
-from workloads.cohort.radiograph.verdicts import Quarantined, Skipped
 
 View = Literal["PA", "AP"]
 
@@ -26,12 +26,12 @@ RADIOGRAPH_CLASSES = {
 }
 # By the start of the UID; the first match holds. A private class is judged by its Modality.
 OTHER_CLASSES = {
-    uid.MediaStorageDirectoryStorage: verdicts.DIRECTORY,
-    uid.DigitalXRayImageStorageForProcessing: verdicts.FOR_PROCESSING,
-    "1.2.840.10008.5.1.4.1.1.11.": verdicts.PRESENTATION_STATE,
-    "1.2.840.10008.5.1.4.1.1.88.": verdicts.REPORT,
-    "1.2.840.10008.5.1.4.1.1.104.": verdicts.REPORT,
-    "1.2.840.10008.": verdicts.OTHER_MODALITY,
+    uid.MediaStorageDirectoryStorage: reasons.DIRECTORY,
+    uid.DigitalXRayImageStorageForProcessing: reasons.FOR_PROCESSING,
+    "1.2.840.10008.5.1.4.1.1.11.": reasons.PRESENTATION_STATE,
+    "1.2.840.10008.5.1.4.1.1.88.": reasons.REPORT,
+    "1.2.840.10008.5.1.4.1.1.104.": reasons.REPORT,
+    "1.2.840.10008.": reasons.OTHER_MODALITY,
 }
 RADIOGRAPH_MODALITIES = {"CR", "DX", "RG", "DR", "XR", "OT", "SC", ""}
 # PS3.3 C.8.6.1: scanned document, drawing, synthetic image.
@@ -88,27 +88,27 @@ def require_chest_radiograph(sop_class: str, tags: Tags) -> None:
             if sop_class.startswith(start):
                 raise Skipped(reason)
     if tags.term("Modality") not in RADIOGRAPH_MODALITIES:
-        raise Skipped(verdicts.OTHER_MODALITY)
+        raise Skipped(reasons.OTHER_MODALITY)
     if "PROCESSING" in tags.term("PresentationIntentType"):
-        raise Skipped(verdicts.FOR_PROCESSING)
+        raise Skipped(reasons.FOR_PROCESSING)
     described = f"{tags.term('ImageType')} {tags.term('SeriesDescription')}"
     if SCREEN.search(described) or tags.term("ConversionType") in DOCUMENT_CONVERSIONS:
-        raise Skipped(verdicts.SCREEN_SAVE)
+        raise Skipped(reasons.SCREEN_SAVE)
     if "YES" in (tags.term("QualityControlImage"), tags.term("QualityControlSubject")):
-        raise Skipped(verdicts.QUALITY_CONTROL)
+        raise Skipped(reasons.QUALITY_CONTROL)
     if derived := _derivation(sop_class, tags):
         raise Skipped(derived)
     if tags.number("NumberOfFrames", 1) > 1:
-        raise Skipped(verdicts.MULTI_FRAME)
+        raise Skipped(reasons.MULTI_FRAME)
     if not _may_be_chest(tags):
-        raise Skipped(verdicts.OTHER_BODY_PART)
+        raise Skipped(reasons.OTHER_BODY_PART)
 
 
 def frontal_view(tags: Tags) -> View | None:
     """PA, AP or unknown, from the first source that names one view. Any other view is skipped."""
     view = next(filter(None, map(view_in, _view_sources(tags))), None)
     if view == "other":
-        raise Skipped(verdicts.NOT_FRONTAL)
+        raise Skipped(reasons.NOT_FRONTAL)
     return view
 
 
@@ -143,9 +143,9 @@ def _derivation(sop_class: str, tags: Tags) -> str | None:
     is_made = kind.startswith("DERIVED") or sop_class in SECONDARY_CAPTURES
     texts = (kind, series, tags.term("DerivationDescription")) if is_made else (kind,)
     if any(map(DUAL_ENERGY.search, texts)):
-        return verdicts.DUAL_ENERGY
+        return reasons.DUAL_ENERGY
     is_secondary = "SECONDARY" in kind or sop_class in SECONDARY_CAPTURES
-    return verdicts.CAD_CAPTURE if is_secondary and any(map(CAD.search, texts)) else None
+    return reasons.CAD_CAPTURE if is_secondary and any(map(CAD.search, texts)) else None
 
 
 def _may_be_chest(tags: Tags) -> bool:

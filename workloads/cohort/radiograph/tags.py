@@ -25,9 +25,9 @@ from pydicom.filereader import read_dataset
 from pydicom.uid import DeflatedExplicitVRLittleEndian
 from pydicom.values import convert_SQ
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.limits import MAX_FILE_BYTES
-from workloads.cohort.radiograph.verdicts import Quarantined, quarantine_failures
+from workloads.cohort.radiograph.reasons import Quarantined, quarantine_failures
 
 PREAMBLE = 128
 PIXEL_DATA = keyword_dict["PixelData"]
@@ -109,7 +109,7 @@ class Tags:
         element = self._element(key)
         if element is None or not element.value:
             return None
-        with quarantine_failures(verdicts.BAD_HEADER), without_warnings():
+        with quarantine_failures(reasons.BAD_HEADER), without_warnings():
             items: Any = element.value
             if isinstance(element, RawDataElement):
                 # A sequence that was passed on as UN holds implicit little endian (PS3.5 6.2.2).
@@ -150,7 +150,7 @@ def is_bare_dicom(data: bytes) -> bool:
 def parse(data: bytes) -> DicomFile:
     stream = BytesIO(data)
     stream.seek(PREAMBLE + 4 if has_dicom_prefix(data) else 4 if data.startswith(b"DICM") else 0)
-    with quarantine_failures(verdicts.BAD_HEADER), without_warnings():
+    with quarantine_failures(reasons.BAD_HEADER), without_warnings():
         meta = Tags(read_dataset(stream, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2))
         syntax, start = meta.text("TransferSyntaxUID"), stream.tell()
         if syntax == DeflatedExplicitVRLittleEndian and not BARE_START.match(data, start):
@@ -183,10 +183,10 @@ def _inflate(deflated: memoryview) -> bytes:
     for start in range(0, len(deflated), INFLATE_STEP):
         size += len(inflater.decompress(deflated[start : start + INFLATE_STEP]))
         if size > MAX_FILE_BYTES:
-            raise Quarantined(verdicts.FILE_TOO_LARGE)
+            raise Quarantined(reasons.FILE_TOO_LARGE)
         if inflater.eof:
             return zlib.decompress(deflated, -zlib.MAX_WBITS, size)
-    raise Quarantined(verdicts.CUT_SHORT)
+    raise Quarantined(reasons.CUT_SHORT)
 
 
 def _decode(raw: bytes, declared: str) -> str:

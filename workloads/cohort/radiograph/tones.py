@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
+from workloads.cohort.radiograph.reasons import Quarantined
 from workloads.cohort.radiograph.tags import Tags
-from workloads.cohort.radiograph.verdicts import Quarantined
 
 Polarity = Literal["photometric", "presentation"]
 """Which to believe where they disagree: PhotometricInterpretation, or the Presentation LUT."""
@@ -99,14 +99,14 @@ def read_lut(tags: Tags, descriptor: str, data: str, signed: bool) -> Lut:
     """`signed` says whether the table's input can be negative (C.11.1.1, C.11.2.1.1)."""
     described, entries = tags.words(descriptor).tolist(), tags.words(data)
     if len(described) != 3:
-        raise Quarantined(verdicts.BAD_LUT)
+        raise Quarantined(reasons.BAD_LUT)
     count, first, bits = described[0] or 2**16, described[1], described[2]
     if first >= 2**15 and (signed or tags.representation(descriptor) == "SS"):
         first -= 2**16
     if bits <= 8 and len(entries) == (count + 1) // 2:  # two entries to a word; some writers use one
         entries = entries.astype("<u2").view(np.uint8).astype(np.uint16)
     if len(entries) < count or not 1 <= bits <= 16:
-        raise Quarantined(verdicts.BAD_LUT)
+        raise Quarantined(reasons.BAD_LUT)
     return Lut(entries[:count], first, bits)
 
 
@@ -128,10 +128,10 @@ def _low_is_white(tags: Tags, presentation: Lut | None, polarity: Polarity | Non
     """MONOCHROME1 and INVERSE state one fact twice (C.7.6.3.1.2), so they must agree."""
     photometric = tags.term("PhotometricInterpretation")
     if not photometric.startswith(PHOTOMETRICS):
-        raise Quarantined(verdicts.NO_PHOTOMETRIC)
+        raise Quarantined(reasons.NO_PHOTOMETRIC)
     by_photometric = photometric == "MONOCHROME1"
     by_shape = {"IDENTITY": False, "INVERSE": True}.get(tags.term("PresentationLUTShape"), by_photometric)
     by_presentation = presentation.falls if presentation else by_shape
     if by_photometric != by_presentation and polarity is None:
-        raise Quarantined(verdicts.POLARITY)
+        raise Quarantined(reasons.POLARITY)
     return by_presentation if polarity == "presentation" else by_photometric

@@ -90,4 +90,4 @@ def assert_reads_as(data, expected=PICTURE, tolerance=0, polarity=None):
 def outcome(data):
     with pytest.raises(Rejected) as caught:
         decode(data)
-    return caught.value.verdict, caught.value.reason
+    return caught.value.status, caught.value.reason

@@ -12,7 +12,7 @@ from matplotlib.cbook import get_sample_data
 from tests.hospital import chest
 from tests.workloads.cohort.radiograph.made import dicom
 from workloads.cohort.case import Lesion
-from workloads.cohort.radiograph import ReadOptions, Skipped, read_radiograph, verdicts
+from workloads.cohort.radiograph import ReadOptions, Skipped, read_radiograph, reasons
 from workloads.cohort.radiograph.content import doubt, is_accepted
 from workloads.cohort.radiograph.orientation import BY_DIRECTIONS
 from workloads.cohort.radiograph.read import decode
@@ -23,7 +23,7 @@ from workloads.phantom.exposure import expose
 DATA = Path(__file__).parents[5] / "shared/data"
 CHEST = (4000 * (chest(96, 80) - chest(96, 80).min())).astype(np.uint16)
 CLOCKWISE = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_90_COUNTERCLOCKWISE}
-TURNED = {90: verdicts.TURNED_90, 180: verdicts.TURNED_180, 270: verdicts.TURNED_270}
+TURNED = {90: reasons.TURNED_90, 180: reasons.TURNED_180, 270: reasons.TURNED_270}
 
 
 def png(pixels):
@@ -61,9 +61,9 @@ def test_a_turned_picture_is_refused_with_the_setting_that_sets_it_upright(degre
 
 def test_a_negative_is_refused_unless_declared_and_a_wrong_declaration_is_refused_too():
     data = png(CHEST.max() - CHEST)
-    assert reason(data) == reason(png(CHEST), negative=True) == verdicts.NEGATIVE
+    assert reason(data) == reason(png(CHEST), negative=True) == reasons.NEGATIVE
     assert np.array_equal(read_radiograph(data, ReadOptions(negative=True)).pixels, CHEST)
-    assert read_radiograph(data, ReadOptions(accept=True)).header.doubt == verdicts.NEGATIVE
+    assert read_radiograph(data, ReadOptions(accept=True)).header.doubt == reasons.NEGATIVE
 
 
 def test_only_quarter_turns_can_be_declared():

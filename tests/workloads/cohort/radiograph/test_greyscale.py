@@ -8,7 +8,7 @@ from pydicom import uid
 from pydicom.pixels import apply_modality_lut, apply_voi, apply_windowing
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dicom, outcome, table, words
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.read import decode
 
 SQUARES = np.arange(4096) ** 2 // 256
@@ -60,7 +60,7 @@ def test_linear_changes_leave_the_stored_depth_alone(attributes):
 )
 def test_contradicting_polarity_is_quarantined_until_settled(attributes, trusting_photometric):
     data = dicom(**attributes)
-    assert outcome(data) == ("quarantined", verdicts.POLARITY)
+    assert outcome(data) == ("quarantined", reasons.POLARITY)
     assert_reads_as(data, trusting_photometric, polarity="photometric")
     assert_reads_as(data, 4095 - trusting_photometric, polarity="presentation")
 
@@ -70,7 +70,7 @@ def test_the_polarity_setting_leaves_consistent_files_alone():
 
 
 def test_polarity_is_never_guessed():
-    assert outcome(dicom(PhotometricInterpretation=None)) == ("quarantined", verdicts.NO_PHOTOMETRIC)
+    assert outcome(dicom(PhotometricInterpretation=None)) == ("quarantined", reasons.NO_PHOTOMETRIC)
 
 
 def test_tables_agree_with_pydicom():
@@ -113,7 +113,7 @@ def test_a_table_sent_as_unknown_bytes_is_read():
 
 def test_a_short_table_is_quarantined():
     data = dicom(VOILUTSequence=table(SQUARES, data=words(*SQUARES[:100])))
-    assert outcome(data) == ("quarantined", verdicts.BAD_LUT)
+    assert outcome(data) == ("quarantined", reasons.BAD_LUT)
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_what_a_shutter_hides_is_black(shape, attributes, hidden):
 
 def test_a_picture_with_nothing_inside_its_shutter_is_blank():
     data = dicom(np.where(BEYOND_BOX, PICTURE, 7), ShutterShape="RECTANGULAR", **box(3, 20, 5, 21))
-    assert outcome(data) == ("quarantined", verdicts.BLANK)
+    assert outcome(data) == ("quarantined", reasons.BLANK)
 
 
 def test_steps_say_what_was_done():

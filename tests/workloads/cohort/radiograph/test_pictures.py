@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, outcome, picture
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.read import decode
 
 GREY = picture(bits=8)
@@ -57,18 +57,18 @@ def test_a_thumbnail_does_not_stand_in_for_a_missing_end():
     thumbnail = saved(Image.fromarray(GREY[::4, ::4]), "JPEG")
     data = saved(Image.fromarray(GREY), "JPEG", comment=thumbnail)
     assert decode(data).pixels.shape == GREY.shape
-    assert outcome(data[:-20]) == ("quarantined", verdicts.CUT_SHORT)
+    assert outcome(data[:-20]) == ("quarantined", reasons.CUT_SHORT)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_a_photograph_is_skipped(kind):
     data = saved(Image.fromarray(np.dstack([GREY, GREY // 2, GREY // 3])), kind)
-    assert outcome(data) == ("skipped", verdicts.COLOUR)
+    assert outcome(data) == ("skipped", reasons.COLOUR)
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000"])
 def test_other_image_formats_say_so(kind):
-    assert outcome(saved(Image.fromarray(GREY), kind)) == ("quarantined", verdicts.OTHER_FORMAT)
+    assert outcome(saved(Image.fromarray(GREY), kind)) == ("quarantined", reasons.OTHER_FORMAT)
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])
@@ -76,4 +76,4 @@ def test_an_even_colour_cast_is_taken_off_but_a_heat_map_is_skipped(kind):
     tinted = (GREY[..., None] * [0.75, 0.9, 1]).astype(np.uint8)
     assert np.corrcoef(decode(saved(Image.fromarray(tinted), kind)).pixels.ravel(), GREY.ravel())[0, 1] > 0.99
     tinted[: len(tinted) // 2, :, 0] = 255
-    assert outcome(saved(Image.fromarray(tinted), kind)) == ("skipped", verdicts.COLOUR)
+    assert outcome(saved(Image.fromarray(tinted), kind)) == ("skipped", reasons.COLOUR)

@@ -19,10 +19,10 @@ from tests.workloads.cohort.radiograph.made import (
     picture,
     table,
 )
-from workloads.cohort.radiograph import Rejected, verdicts
+from workloads.cohort.radiograph import Rejected, reasons
 from workloads.cohort.radiograph.read import decode
 
-REASONS = {value for name, value in vars(verdicts).items() if name.isupper() and isinstance(value, str)}
+REASONS = {value for name, value in vars(reasons).items() if name.isupper() and isinstance(value, str)}
 JPEG = imagecodecs.jpeg8_encode(PICTURE, lossless=True, bitspersample=12)
 J2K = imagecodecs.jpeg2k_encode(PICTURE, codecformat="j2k", reversible=True)
 PNG = imagecodecs.png_encode(PICTURE)
@@ -59,12 +59,12 @@ def overwritten(data, marker, offset, new):
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
-        (b"", ("quarantined", verdicts.EMPTY)),
-        (bytes(5000), ("quarantined", verdicts.EMPTY)),
-        (b"Insert the disc", ("skipped", verdicts.NOT_AN_IMAGE)),
-        (b"PK\x03\x04" + dicom(), ("skipped", verdicts.ARCHIVE)),
-        (zlib.compress(dicom(), wbits=31), ("skipped", verdicts.ARCHIVE)),
-        (dicom(PixelData=None), ("quarantined", verdicts.NO_PIXELS)),
+        (b"", ("quarantined", reasons.EMPTY)),
+        (bytes(5000), ("quarantined", reasons.EMPTY)),
+        (b"Insert the disc", ("skipped", reasons.NOT_AN_IMAGE)),
+        (b"PK\x03\x04" + dicom(), ("skipped", reasons.ARCHIVE)),
+        (zlib.compress(dicom(), wbits=31), ("skipped", reasons.ARCHIVE)),
+        (dicom(PixelData=None), ("quarantined", reasons.NO_PIXELS)),
     ],
     ids=lambda value: "",
 )
@@ -115,12 +115,12 @@ HUGE_J2K = overwritten(J2K, b"\xff\x51", 6, struct.pack(">II", 60000, 60000))
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (dicom(Rows=60000, Columns=60000), verdicts.TOO_MANY_PIXELS),
-        (dicom(syntax=uid.JPEGLosslessSV1, frame=HUGE_JPEG), verdicts.TOO_MANY_PIXELS),
-        (dicom(syntax=uid.JPEG2000Lossless, frame=HUGE_J2K), verdicts.TOO_MANY_PIXELS),
-        (HUGE_JPEG, verdicts.TOO_MANY_PIXELS),
-        (overwritten(PNG, b"IHDR", 4, struct.pack(">II", 60000, 60000)), verdicts.TOO_MANY_PIXELS),
-        (deflate_bomb(), verdicts.FILE_TOO_LARGE),
+        (dicom(Rows=60000, Columns=60000), reasons.TOO_MANY_PIXELS),
+        (dicom(syntax=uid.JPEGLosslessSV1, frame=HUGE_JPEG), reasons.TOO_MANY_PIXELS),
+        (dicom(syntax=uid.JPEG2000Lossless, frame=HUGE_J2K), reasons.TOO_MANY_PIXELS),
+        (HUGE_JPEG, reasons.TOO_MANY_PIXELS),
+        (overwritten(PNG, b"IHDR", 4, struct.pack(">II", 60000, 60000)), reasons.TOO_MANY_PIXELS),
+        (deflate_bomb(), reasons.FILE_TOO_LARGE),
     ],
     ids=lambda value: "",
 )

@@ -5,7 +5,7 @@ from pydicom import uid
 from pydicom.pixels import convert_color_space
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dicom, outcome, picture, words
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.read import decode
 
 SIGNED = PICTURE.astype(np.int16) - 2048
@@ -76,7 +76,7 @@ def test_plain_pixels_are_known_by_content_when_mislabelled(label):
 def test_half_a_codestream_is_cut_short(syntax):
     frame = LOSSLESS[syntax](PICTURE)
     data = dicom(syntax=syntax, frame=frame[: len(frame) // 2])
-    assert outcome(data) == ("quarantined", verdicts.CUT_SHORT)
+    assert outcome(data) == ("quarantined", reasons.CUT_SHORT)
 
 
 @each_codec
@@ -89,7 +89,7 @@ def test_half_a_codestream_is_noticed_behind_an_end_marker(syntax):
 def test_a_damaged_htj2k_block_gives_no_partial_picture():
     frame = LOSSLESS[uid.HTJ2KLossless](PICTURE)
     data = dicom(syntax=uid.HTJ2KLossless, frame=frame[:-8] + b"\xfe" * 6 + frame[-2:])
-    assert outcome(data) == ("quarantined", verdicts.BAD_PIXELS)
+    assert outcome(data) == ("quarantined", reasons.BAD_PIXELS)
 
 
 def test_a_jpeg_may_end_in_mid_grey():
@@ -101,7 +101,7 @@ def test_a_jpeg_may_end_in_mid_grey():
 @each_codec
 def test_a_codestream_of_another_size_is_refused(syntax):
     data = dicom(syntax=syntax, frame=LOSSLESS[syntax](picture(22, 30)))
-    assert outcome(data) == ("quarantined", verdicts.WRONG_SIZE)
+    assert outcome(data) == ("quarantined", reasons.WRONG_SIZE)
 
 
 @each_codec
@@ -118,7 +118,7 @@ def test_padding_after_plain_pixels_is_ignored(spare):
 def test_a_wrong_size_is_refused_even_where_the_spare_bytes_are_black(size):
     framed = PICTURE.copy()
     framed[-7:] = 0
-    assert outcome(dicom(framed, **size)) == ("quarantined", verdicts.WRONG_SIZE)
+    assert outcome(dicom(framed, **size)) == ("quarantined", reasons.WRONG_SIZE)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_grey_stored_as_colour_is_collapsed(data):
 def test_a_photograph_is_skipped_but_a_coloured_mark_is_not():
     photograph, marked = np.dstack([GREY, GREY // 2, GREY // 3]), RGB.copy()
     marked[5:8, 5:8] = 255, 0, 0
-    assert outcome(dicom(photograph)) == ("skipped", verdicts.COLOUR)
+    assert outcome(dicom(photograph)) == ("skipped", reasons.COLOUR)
     assert decode(dicom(marked)).pixels[6, 6] == round(0.299 * 255)
 
 
@@ -205,4 +205,4 @@ def test_a_grey_palette_is_looked_up():
 
 def test_an_unknown_coding_says_so():
     data = dicom(syntax=uid.JPEGBaseline8Bit, frame=b"\0\0\x01\xb3 video")
-    assert outcome(data) == ("quarantined", verdicts.UNKNOWN_CODING)
+    assert outcome(data) == ("quarantined", reasons.UNKNOWN_CODING)

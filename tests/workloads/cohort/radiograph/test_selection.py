@@ -2,7 +2,7 @@ import pytest
 from pydicom import uid
 
 from tests.workloads.cohort.radiograph.made import PICTURE, assert_reads_as, dataset, dicom, outcome
-from workloads.cohort.radiograph import verdicts
+from workloads.cohort.radiograph import reasons
 from workloads.cohort.radiograph.read import decode
 
 
@@ -50,7 +50,7 @@ def test_frontal_and_unknown_views_are_kept(attributes, view):
     ],
 )
 def test_other_views_are_skipped(attributes):
-    assert outcome(dicom(**attributes)) == ("skipped", verdicts.NOT_FRONTAL)
+    assert outcome(dicom(**attributes)) == ("skipped", reasons.NOT_FRONTAL)
 
 
 @pytest.mark.parametrize(
@@ -71,16 +71,16 @@ def test_what_may_be_a_chest_radiograph_is_kept(attributes):
 @pytest.mark.parametrize(
     ("attributes", "reason"),
     [
-        ({"BodyPartExamined": "TSPINE"}, verdicts.OTHER_BODY_PART),
-        ({"AnatomicRegionSequence": coded("122495006", "Thoracic spine")}, verdicts.OTHER_BODY_PART),
-        ({"SeriesDescription": "Knee AP"}, verdicts.OTHER_BODY_PART),
-        ({"SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation}, verdicts.OTHER_MODALITY),
-        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "CT"}, verdicts.OTHER_MODALITY),
-        ({"SOPClassUID": uid.EncapsulatedPDFStorage, "PixelData": None}, verdicts.REPORT),
-        ({"SOPClassUID": uid.GrayscaleSoftcopyPresentationStateStorage}, verdicts.PRESENTATION_STATE),
-        ({"PresentationIntentType": "FOR PROCESSING"}, verdicts.FOR_PROCESSING),
-        ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, verdicts.SCREEN_SAVE),
-        ({"NumberOfFrames": 2, "PixelData": PICTURE.tobytes() * 2}, verdicts.MULTI_FRAME),
+        ({"BodyPartExamined": "TSPINE"}, reasons.OTHER_BODY_PART),
+        ({"AnatomicRegionSequence": coded("122495006", "Thoracic spine")}, reasons.OTHER_BODY_PART),
+        ({"SeriesDescription": "Knee AP"}, reasons.OTHER_BODY_PART),
+        ({"SOPClassUID": uid.DigitalMammographyXRayImageStorageForPresentation}, reasons.OTHER_MODALITY),
+        ({"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "CT"}, reasons.OTHER_MODALITY),
+        ({"SOPClassUID": uid.EncapsulatedPDFStorage, "PixelData": None}, reasons.REPORT),
+        ({"SOPClassUID": uid.GrayscaleSoftcopyPresentationStateStorage}, reasons.PRESENTATION_STATE),
+        ({"PresentationIntentType": "FOR PROCESSING"}, reasons.FOR_PROCESSING),
+        ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, reasons.SCREEN_SAVE),
+        ({"NumberOfFrames": 2, "PixelData": PICTURE.tobytes() * 2}, reasons.MULTI_FRAME),
     ],
 )
 def test_other_objects_are_skipped_with_their_reason(attributes, reason):
@@ -93,16 +93,16 @@ DERIVED = ["DERIVED", "SECONDARY"]
 @pytest.mark.parametrize(
     ("attributes", "reason"),
     [
-        ({"QualityControlImage": "YES"}, verdicts.QUALITY_CONTROL),
-        ({"QualityControlSubject": "YES"}, verdicts.QUALITY_CONTROL),
-        ({"ImageType": ["DERIVED", "PRIMARY", "", "SOFT_TISSUE"]}, verdicts.DUAL_ENERGY),
-        ({"ImageType": ["DERIVED", "PRIMARY", "BONE", "X"]}, verdicts.DUAL_ENERGY),
-        ({"ImageType": DERIVED, "SeriesDescription": "Chest PA Bone"}, verdicts.DUAL_ENERGY),
-        ({"ImageType": DERIVED, "DerivationDescription": "Dual energy subtraction"}, verdicts.DUAL_ENERGY),
-        ({"ImageType": DERIVED, "SeriesDescription": "Chest CAD"}, verdicts.CAD_CAPTURE),
-        ({"SeriesDescription": "PANORAMIC - TEETH"}, verdicts.OTHER_BODY_PART),
-        ({"BodyPartExamined": "RIB", "SeriesDescription": "Chest PA"}, verdicts.OTHER_BODY_PART),
-        ({"ViewPosition": "SWIMMERS"}, verdicts.NOT_FRONTAL),
+        ({"QualityControlImage": "YES"}, reasons.QUALITY_CONTROL),
+        ({"QualityControlSubject": "YES"}, reasons.QUALITY_CONTROL),
+        ({"ImageType": ["DERIVED", "PRIMARY", "", "SOFT_TISSUE"]}, reasons.DUAL_ENERGY),
+        ({"ImageType": ["DERIVED", "PRIMARY", "BONE", "X"]}, reasons.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "SeriesDescription": "Chest PA Bone"}, reasons.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "DerivationDescription": "Dual energy subtraction"}, reasons.DUAL_ENERGY),
+        ({"ImageType": DERIVED, "SeriesDescription": "Chest CAD"}, reasons.CAD_CAPTURE),
+        ({"SeriesDescription": "PANORAMIC - TEETH"}, reasons.OTHER_BODY_PART),
+        ({"BodyPartExamined": "RIB", "SeriesDescription": "Chest PA"}, reasons.OTHER_BODY_PART),
+        ({"ViewPosition": "SWIMMERS"}, reasons.NOT_FRONTAL),
     ],
 )
 def test_what_is_no_ordinary_radiograph_is_skipped(attributes, reason):

@@ -20,7 +20,7 @@ from workloads.errors import InputError, suggestion
 from workloads.storage import Location
 
 STUDY = "study.yaml"
-CODE = (".py", ".j2", ".css", ".yaml")
+CODE = (".py", ".j2", ".css", ".yaml", ".onnx")
 STAY_HERE = ("init", "submit", "ui")
 PATHS = ("out", "places", "png", "storage")  # the commands' parameters, by name
 PATHS_OR_IDS = ("given", "model")
@@ -28,7 +28,7 @@ PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 
 
 @dataclass(frozen=True)
-class Parcel:
+class JobBundle:
     arguments: tuple[str, ...]
     studies: dict[str, str]  # each study file's text, by its path
 
@@ -44,7 +44,7 @@ class Parcel:
             (Location.of(folder) / path).write_bytes(text.encode())
 
 
-def pack(cxr: Any, words: Sequence[str]) -> Parcel:
+def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
     """Read `words` as the command would, so that a mistake is answered here. `cxr` is the command line's context."""
     name, commands = words[0], {name: each for name, each in cxr.command.commands.items() if name not in STAY_HERE}
     if name not in commands:
@@ -65,7 +65,7 @@ def pack(cxr: Any, words: Sequence[str]) -> Parcel:
             "An address in the study or the command holds a password, and whoever can list jobs could read it. "
             "Remove it, and set MLFLOW_TRACKING_PASSWORD or the storage's keys on the cluster."
         )
-    return Parcel(arguments, studies)
+    return JobBundle(arguments, studies)
 
 
 def _portable(file: str, overrides: Sequence[str] | None) -> str:

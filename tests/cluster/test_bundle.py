@@ -6,12 +6,13 @@ import pytest
 import typer
 
 from orchestrator.cli.main import app
-from orchestrator.cluster.parcel import pack
+from orchestrator.cluster.bundle import pack
 from orchestrator.study import load_study
 from tests.command import CXR
 from tests.s3 import free_ports
 from workloads.errors import InputError
 
+ROOT = Path(__file__).parents[2]
 STUDY = """\
 findings: [nodule, "No"]
 centres:
@@ -38,26 +39,26 @@ def packed(*words):
 
 def test_the_study_means_the_same_wherever_it_is_unpacked(here, tmp_path_factory):
     overrides = ["seed=3", "storage=elsewhere", "train.whole={epochs: 2}"]
-    parcel = packed("run", "site/chest.yaml", *overrides, "--json")
-    parcel.write(there := tmp_path_factory.mktemp("there"))
-    assert parcel.arguments == ("run", "study.yaml", "--json")
+    bundle = packed("run", "site/chest.yaml", *overrides, "--json")
+    bundle.write(there := tmp_path_factory.mktemp("there"))
+    assert bundle.arguments == ("run", "study.yaml", "--json")
     assert load_study(there / "study.yaml") == load_study(Path("site/chest.yaml"), overrides)
 
 
 def test_a_recipe_can_still_be_varied(here, tmp_path_factory):
-    parcel = packed("compare", "site/chest.yaml", "seed=1", "--vary", "recipe=default,paper")
-    parcel.write(there := tmp_path_factory.mktemp("there"))
-    assert parcel.arguments[:3] == ("compare", "studies/0/chest.yaml", "--vary=recipe=default,paper")
+    bundle = packed("compare", "site/chest.yaml", "seed=1", "--vary", "recipe=default,paper")
+    bundle.write(there := tmp_path_factory.mktemp("there"))
+    assert bundle.arguments[:3] == ("compare", "studies/0/chest.yaml", "--vary=recipe=default,paper")
     local = load_study(Path("site/chest.yaml"), ["seed=1", "recipe=paper"])
-    assert load_study(there / parcel.arguments[1], ["recipe=paper"]) == local
+    assert load_study(there / bundle.arguments[1], ["recipe=paper"]) == local
 
 
 def test_every_study_of_a_comparison_is_sent(here, tmp_path_factory):
     (here / "chest.yaml").write_text(f"{STUDY}seed: 5")
     files = "site/chest.yaml", "chest.yaml"
-    parcel = packed("compare", *files, "storage=shared")
-    parcel.write(there := tmp_path_factory.mktemp("there"))
-    sent = [load_study(there / path) for path in parcel.arguments[1:3]]
+    bundle = packed("compare", *files, "storage=shared")
+    bundle.write(there := tmp_path_factory.mktemp("there"))
+    sent = [load_study(there / path) for path in bundle.arguments[1:3]]
     assert sent == [load_study(Path(file), ["storage=shared"]) for file in files]
 
 
@@ -65,7 +66,9 @@ def test_only_the_study_and_working_code_are_sent(here, tmp_path_factory):
     packed("run", "site/chest.yaml").write(there := tmp_path_factory.mktemp("there"))
     assert {each.name for each in there.iterdir()} == {"orchestrator", "workloads", "study.yaml"}
     assert not [file for file in there.rglob("*.*") if b"QQ" in file.read_bytes()]
-    assert list(there.glob("workloads/report/templates/*.j2"))
+    for package in "orchestrator", "workloads":
+        ours = (file for file in (ROOT / package).rglob("*") if file.is_file() and "__pycache__" not in file.parts)
+        assert [file for file in ours if not (there / file.relative_to(ROOT)).exists()] == []
     subprocess.run([sys.executable, "-m", "orchestrator", "init", "new.yaml"], cwd=there, check=True)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from workloads.search.outcome import Outcome
+from workloads.search.result import SearchResult
 from workloads.search.trial import Trial
 
 
@@ -14,4 +14,4 @@ def test_the_first_rung_is_the_epoch_that_ends_a_tenth_of_the_stage(epochs, rung
 @pytest.mark.parametrize(("score", "said"), [(1.0, "harder objective"), (0.9, "nothing that was tried beat them")])
 def test_a_search_that_had_no_room_to_gain_says_so(score, said):
     trials = [Trial(number, {}, "finished", 1, [score]) for number in range(2)]
-    assert said in Outcome("sensitivity", {}, trials, (0, 0, 0)).lines()[-1]
+    assert said in SearchResult("sensitivity", {}, trials, (0, 0, 0)).lines()[-1]

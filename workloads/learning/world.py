@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Team:
+class World:
     """With more than one worker, torch.distributed must have been initialised."""
 
     device: torch.device

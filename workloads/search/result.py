@@ -22,7 +22,7 @@ class Influence:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchResult:
     objective: str
     dimensions: Mapping[str, Dimension]
     trials: Sequence[Trial]  # by number

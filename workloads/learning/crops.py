@@ -1,6 +1,6 @@
 """How stored pixels become what the network sees: one window and one resampling, on the device.
 
-Training, evaluation and prediction all go through `render`; the last two with the plain `View()`.
+Training, evaluation and prediction all go through `render`; the last two with the plain `Crop()`.
 """
 
 import math
@@ -28,7 +28,7 @@ class Augmentation:
     mirror: bool = False
 
 
-class View(NamedTuple):
+class Crop(NamedTuple):
     """A square part of an image, and how it is shown. Lengths are shares of the image's side."""
 
     x: float = 0.5
@@ -46,9 +46,9 @@ class View(NamedTuple):
         return max(abs(cos * dx + sin * dy), abs(cos * dy - sin * dx)) <= self.side / 2
 
 
-def whole_view(augmentation: Augmentation, random: np.random.Generator) -> View:
+def whole_crop(augmentation: Augmentation, random: np.random.Generator) -> Crop:
     zoom, angle, x, y, window, sharpen, mirror = random.uniform(-1, 1, 7).tolist()
-    return View(
+    return Crop(
         x=0.5 + x * augmentation.shift,
         y=0.5 + y * augmentation.shift,
         side=1 / float(np.interp(zoom, (-1, 1), (1 - augmentation.zoom_out, 1 + augmentation.zoom_in))),
@@ -59,34 +59,34 @@ def whole_view(augmentation: Augmentation, random: np.random.Generator) -> View:
     )
 
 
-def patch_view(lesion: Lesion, augmentation: Augmentation, random: np.random.Generator) -> View:
+def patch_crop(lesion: Lesion, augmentation: Augmentation, random: np.random.Generator) -> Crop:
     """A patch around the lesion, shifted only as far as keeps in view all of the lesion that can fit."""
-    view = whole_view(augmentation, random)
-    side, (x, y) = view.side * PATCH, lesion.middle
-    cos, sin = math.cos(view.angle), math.sin(view.angle)
+    crop = whole_crop(augmentation, random)
+    side, (x, y) = crop.side * PATCH, lesion.middle
+    cos, sin = math.cos(crop.angle), math.sin(crop.angle)
     wide, high = max(x - lesion.left, lesion.right - x), max(y - lesion.top, lesion.bottom - y)
     slack = np.maximum(side / 2 - np.array([cos * wide + abs(sin) * high, cos * high + abs(sin) * wide]), 0)
-    along, down = np.clip([view.x - 0.5, view.y - 0.5], -slack, slack).tolist()
-    return view._replace(x=x + cos * along - sin * down, y=y + sin * along + cos * down, side=side)
+    along, down = np.clip([crop.x - 0.5, crop.y - 0.5], -slack, slack).tolist()
+    return crop._replace(x=x + cos * along - sin * down, y=y + sin * along + cos * down, side=side)
 
 
-def render(pixels: Tensor, views: Tensor | None = None, size: int | None = None) -> Tensor:
-    """Integer images (n x side x side) as the network's input (n x 1 x size x size). No views is `View()`."""
+def render(pixels: Tensor, crops: Tensor | None = None, size: int | None = None) -> Tensor:
+    """Integer images (n x side x side) as the network's input (n x 1 x size x size). No crops is `Crop()`."""
     images = pixels.unsqueeze(1).float()
     images -= images.mean((2, 3), keepdim=True)
     spread = images.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
-    window = WINDOW if views is None else views[:, 5].view(-1, 1, 1, 1)
+    window = WINDOW if crops is None else crops[:, 5].view(-1, 1, 1, 1)
     images = images.mul_(GAIN / (window * spread)).clamp_(-GAIN / 2, GAIN / 2)
     images -= images.mean((2, 3), keepdim=True)
-    if views is None:
+    if crops is None:
         return images
-    images = warp(images, views, size or pixels.shape[-1])
-    return images.lerp(_blur(images), -views[:, 6].view(-1, 1, 1, 1))
+    images = warp(images, crops, size or pixels.shape[-1])
+    return images.lerp(_blur(images), -crops[:, 6].view(-1, 1, 1, 1))
 
 
-def warp(planes: Tensor, views: Tensor, size: int) -> Tensor:
-    """Each view of n x channels x side x side planes. Outside the image is 0."""
-    x, y, side, angle, flip = views[:, :5, None, None].unbind(1)
+def warp(planes: Tensor, crops: Tensor, size: int) -> Tensor:
+    """Each crop of n x channels x side x side planes. Outside the image is 0."""
+    x, y, side, angle, flip = crops[:, :5, None, None].unbind(1)
     cos, sin = side * angle.cos(), side * angle.sin()
     steps = (torch.arange(size, device=planes.device) * 2 + 1) / size - 1
     along, down = flip * steps.view(1, 1, -1), steps.view(1, -1, 1)

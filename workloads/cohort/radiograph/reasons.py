@@ -18,7 +18,7 @@ class Aliases(NamedTuple):
 class Rejected(Exception):
     """The file gives no radiograph."""
 
-    verdict: ClassVar[Literal["skipped", "quarantined"]]
+    status: ClassVar[Literal["skipped", "quarantined"]]
     aliases = Aliases()  # where the header could be read, so that the file still answers to its row
 
     def __init__(self, reason: str) -> None:
@@ -29,13 +29,13 @@ class Rejected(Exception):
 class Skipped(Rejected):
     """A sound file that is not a frontal chest radiograph."""
 
-    verdict = "skipped"
+    status = "skipped"
 
 
 class Quarantined(Rejected):
     """A file that may be a radiograph, but cannot be read or trusted."""
 
-    verdict = "quarantined"
+    status = "quarantined"
 
 
 @contextmanager
@@ -50,19 +50,19 @@ def quarantine_failures(reason: str) -> Iterator[None]:
 
 
 # Skipped
-NOT_AN_IMAGE = "not a DICOM, PNG or JPEG file; nothing to mend"
+NOT_AN_IMAGE = "not a DICOM, PNG or JPEG file; nothing to fix"
 ARCHIVE = "an archive or compressed file; unpack it if it holds radiographs"
-DIRECTORY = "a DICOMDIR, which only lists other files; nothing to mend"
-REPORT = "a DICOM report or document, not an image; nothing to mend"
-PRESENTATION_STATE = "a DICOM presentation state, not an image; nothing to mend"
-OTHER_MODALITY = "not a radiograph by its SOP class or Modality (CT, MR, ultrasound...); nothing to mend"
+DIRECTORY = "a DICOMDIR, which only lists other files; nothing to fix"
+REPORT = "a DICOM report or document, not an image; nothing to fix"
+PRESENTATION_STATE = "a DICOM presentation state, not an image; nothing to fix"
+OTHER_MODALITY = "not a radiograph by its SOP class or Modality (CT, MR, ultrasound...); nothing to fix"
 FOR_PROCESSING = "a raw FOR PROCESSING image; export its FOR PRESENTATION twin"
 SCREEN_SAVE = "a screen save or scanned document; export the original radiograph"
 MULTI_FRAME = "several frames, not one radiograph; export single images"
 OTHER_BODY_PART = "not a chest by its tags; correct BodyPartExamined if it is one"
 NOT_FRONTAL = "a lateral, oblique or decubitus view; correct ViewPosition if it is PA or AP"
 COLOUR = "a colour picture; export it in greyscale if it is a radiograph"
-COPY = "a copy of another file (same SOPInstanceUID); nothing to mend"
+COPY = "a copy of another file (same SOPInstanceUID); nothing to fix"
 QUALITY_CONTROL = "a quality-control image, by its tags; nothing to fix"
 DUAL_ENERGY = "a bone-only or soft-tissue image, derived from another; export the standard radiograph"
 CAD_CAPTURE = "the marked-up result of a detection program; export the original radiograph"
