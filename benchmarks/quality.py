@@ -73,8 +73,8 @@ def main() -> None:
         file = given.study or write_phantom(Path(scratch))
         study, paper = (load_study(file, [*given.overrides, f"recipe={name}"]) for name in ("default", "paper"))
         cohort = ingest(study).cohort
-        objective = Objective.of(TuneSettings(), cohort.findings, stages[-1].cases(cohort, "validation"))
         stages, curves = stages_of(study, cohort), {}
+        objective = Objective.of(TuneSettings(), cohort.findings, stages[-1].cases(cohort, "validation"))
         if given.peer_epochs:  # first, since the product changes the process's memory allocator
             curves["MONAI peer"] = peers(stages[-1], cohort, world, objective, given.peer_epochs)
         curves["default"] = ours(stages, cohort, world, objective, float("inf"))

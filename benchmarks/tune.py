@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from orchestrator.check.preflight import cohort_for_training
 from orchestrator.clock import Clock
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import cluster_nodes, plan_trials
@@ -21,7 +22,7 @@ from orchestrator.planning import stages_of
 from orchestrator.study import load_study, load_tree
 from orchestrator.train.job import Job
 from orchestrator.train.run import run_job
-from orchestrator.tune.search import Search, open_search, space_of
+from orchestrator.tune.search import Search, open_search, space_of, studies_by_size
 from workloads.storage import Location
 
 CXR = Path(sys.executable).with_name("cxr")
@@ -64,7 +65,8 @@ def main() -> None:
         )
 
         study, tree = load_study(given.study, settings), load_tree(given.study, settings)
-        search = open_search(study, tree, space_of(study, tree))
+        space = space_of(study, tree)
+        search = open_search(study, tree, space, map(cohort_for_training, studies_by_size(study, tree, space)))
         began = time.perf_counter()
         scores = whole(search, trials, Location.of(scratch) / "whole")
         each_whole = time.perf_counter() - began

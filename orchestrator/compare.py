@@ -8,7 +8,9 @@ from math import prod
 from pathlib import PurePath
 
 from orchestrator import migration
-from orchestrator.pipeline import run_study
+from orchestrator.check.preflight import cohort_for_training, require_ready
+from orchestrator.pipeline import run_arm
+from orchestrator.resume import kept_cohorts
 from orchestrator.runs import Run
 from orchestrator.study import Study, load_study
 from orchestrator.study_file import split_list
@@ -48,13 +50,15 @@ def compare_settings(files: Sequence[str], overrides: Sequence[str], varied: Seq
     """One arm for each study and each combination of the varied values. The first is the reference."""
     studies = plan_arms(files, overrides, varied, seeds)
     runs: dict[str, list[Run]] = {name: [] for name in studies}
-    for turn in range(seeds):
-        for name, each in studies.items():
-            log.info(
-                "Run %d of %d: %s, seed %d", sum(map(len, runs.values())) + 1, seeds * len(runs), name, each[turn].seed
-            )
-            runs[name].append(run_study(each[turn], f"{name} seed={each[turn].seed}").run)
-    first = next(iter(studies.values()))[0]
+    firsts = [each[0] for each in studies.values()]
+    for study in firsts:
+        require_ready(study)
+    with kept_cohorts(firsts, "comparison", cohort_for_training) as cohorts:
+        for number, (turn, (name, cohort)) in enumerate(product(range(seeds), zip(studies, cohorts, strict=True)), 1):
+            study = studies[name][turn]
+            log.info("Run %d of %d: %s, seed %d", number, seeds * len(runs), name, study.seed)
+            runs[name].append(run_arm(study, cohort, f"{name} seed={study.seed}").run)
+    first = firsts[0]
     return compare_runs(runs, first.evaluation, tracking_uri(first.tracking.uri, first.storage))
 
 

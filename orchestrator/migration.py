@@ -5,7 +5,7 @@ to its present name when it is first needed.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -26,17 +26,23 @@ ONLY_WHEN_ON = ("local_contrast", "transplant_share")
 
 def adopt_stage(stage: Stage) -> None:
     """Give a stage that has not begun the work of the same stage under 0.1's name. The caller holds its lease."""
-    root = stage.folder.parent
-    if not (stored := _old_stages(root)) or stage.weights.exists() or stage.checkpoint.exists():
-        return None
-    for old_key, old_cohort in _cohorts(root.parent):
-        with suppress(CxrError):  # that cohort has nothing to train on
-            options = stage.model, stage.train, stage.loss
-            planned = plan_stages(old_cohort, *options, seed=stage.seed, pretrained=stage.pretrained, root=root)
-            for same, name in zip(planned, _old_names(planned, old_key, old_cohort), strict=True):
-                if same.folder == stage.folder and name in stored and _copy(root / name, stage, old_cohort):
-                    return log.info("Using the %s stage that release 0.1 stored.", stage.name)
+    if not (stage.weights.exists() or stage.checkpoint.exists()):
+        for folder, cohort in _old_folders(stage):
+            if _copy(folder, stage, cohort):
+                return log.info("Using the %s stage that release 0.1 stored.", stage.name)
     return None
+
+
+def adopt_search(own: Stage, folder_of: Callable[[str], Location]) -> None:
+    """A search is named after the last stage of the study's own settings."""
+    if not (folder := folder_of(own.folder.name)).files():
+        for old in (folder_of(stage.name) for stage, _ in _old_folders(own)):
+            for file in (each.path for each in old.files() if each.path.endswith(".json")):
+                (folder / file).write_bytes((old / file).read_bytes())
+
+
+def was_begun_by_release_0_1(run: Run) -> bool:
+    return bool(run.scores)
 
 
 def unfinished_runs(storage: Location) -> Iterator[tuple[Run, int]]:
@@ -44,13 +50,28 @@ def unfinished_runs(storage: Location) -> Iterator[tuple[Run, int]]:
     for file in (storage / "runs").files() if _old_stages(storage / "stages") else ():
         if file.path.count("/") == 1 and file.path.endswith(f"/{DESCRIPTION}"):
             with suppress(CxrError):
-                if (run := Run.open((storage / "runs" / file.path).parent)).scores and not run.is_finished:
+                run = Run.open((storage / "runs" / file.path).parent)
+                if was_begun_by_release_0_1(run) and not run.is_finished:
                     yield run, file.modified_ns
 
 
 def cohort_of(run: Run) -> Cohort | None:
     """A finished run of 0.1 holds no copy of its cohort, which may since have been deleted and ingested again."""
     return next((cohort for key, cohort in _cohorts(run.storage) if key == run.settings.get("cohort")), None)
+
+
+def _old_folders(stage: Stage) -> Iterator[tuple[Location, Cohort]]:
+    """Where 0.1 stored this stage, and for which cohort."""
+    stored = _old_stages(root := stage.folder.parent)
+    for old_key, cohort in _cohorts(root.parent) if stored else ():
+        options = stage.model, stage.train, stage.loss
+        try:
+            planned = plan_stages(cohort, *options, seed=stage.seed, pretrained=stage.pretrained, root=root)
+        except CxrError:  # that cohort has nothing to train on
+            continue
+        for same, name in zip(planned, _old_names(planned, old_key, cohort), strict=True):
+            if same.folder == stage.folder and name in stored:
+                yield root / name, cohort
 
 
 def _old_stages(root: Location) -> list[str]:

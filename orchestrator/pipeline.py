@@ -18,6 +18,7 @@ from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecorder
 from orchestrator.train.run import QUEUEING, score, train
 from workloads.cohort.store import Cohort
+from workloads.cohort.summary import cohort_warnings
 from workloads.evaluation.scores import Scores
 from workloads.learning.model import SavedModel
 
@@ -32,7 +33,7 @@ class Finished:
     tracking_uri: str
 
 
-def run_study(study: Study, title: str | None = None, resume: str = AUTO, command: str = "cxr run STUDY") -> Finished:
+def run_study(study: Study, resume: str = AUTO, command: str = "cxr run STUDY") -> Finished:
     clock = Clock("checks")
     require_ready(study)
     launch = Launch.of(study, resume)
@@ -41,7 +42,7 @@ def run_study(study: Study, title: str | None = None, resume: str = AUTO, comman
         sheets = read_study_sheets(study)
         files = ingest_files(study, after_trying_network(study))  # 1. files become shards, on Ray Data
         cohort = build_cohort(study, sheets, files).cohort  # 2. labels, lesions, patients and the split
-    return _train_score_evaluate(plan_training(study, cohort, title, launch.warnings()), clock, launch, command)
+    return _train_score_evaluate(plan_training(study, cohort, None, launch.warnings()), clock, launch, command)
 
 
 def _train_score_evaluate(plan: Plan, clock: Clock, launch: Launch | None = None, command: str = "") -> Finished:
@@ -55,6 +56,11 @@ def _train_score_evaluate(plan: Plan, clock: Clock, launch: Launch | None = None
         run_id, results = mlflow.finish(), run.results()
     log.info("%s", clock)
     return Finished(run, replace(results, warnings=[*dict.fromkeys(warnings + results.warnings)]), run_id, mlflow.uri)
+
+
+def run_arm(study: Study, cohort: Cohort, title: str) -> Finished:
+    """One run of a comparison, which has made the cohorts of all its runs."""
+    return _train_score_evaluate(plan_training(study, cohort, title, []), Clock("checks"))
 
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
@@ -78,15 +84,15 @@ def _opened(plan: Plan, clock: Clock, launch: Launch | None, command: str) -> It
     clock.turn_to(QUEUEING)
     with lease(plan.run.folder, "this run"):
         run = launch.begin(plan.run) if launch else plan.run.begin()
-        run.repair()
+        run.repair(cohort_warnings(plan.cohort.summary), plan.job.stages[-1].folder if plan.job.stages else None)
         yield run, _follower(plan.study, run, plan.cohort), warnings
         if launch:
             launch.end(run)
 
 
 def _follower(study: Study, run: Run, cohort: Cohort) -> Follower:
-    uri = tracking_uri(study.tracking.uri, study.storage)
-    return Follower(uri, lambda uri: RunRecorder(uri, run, cohort.centres, cohort.synthetic), run.folder)
+    uri, unchanged = tracking_uri(study.tracking.uri, study.storage), run.is_finished
+    return Follower(uri, lambda uri: RunRecorder(uri, run, cohort.centres, cohort.synthetic, unchanged), run.folder)
 
 
 def _evaluate(plan: Plan, run: Run, scores: Scores, clock: Clock) -> None:

@@ -5,8 +5,8 @@ sheets were edited or the user asked, and never without saying how to continue i
 """
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 
 from orchestrator import migration
@@ -19,7 +19,7 @@ from workloads.checksums import checksum
 from workloads.cohort.centre import Centre
 from workloads.cohort.ledger import STATUSES
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError, InputError
+from workloads.errors import CxrError, Damaged, InputError
 from workloads.fingerprint import fingerprint
 from workloads.learning.stage import ONLY_HOW
 from workloads.storage import Location
@@ -40,13 +40,14 @@ class Launch:
     @staticmethod
     def of(study: Study, resume: str = AUTO) -> "Launch":
         """`resume` is `auto`, `latest` (even if its sheets were edited), `never`, or a run's key."""
-        sheets = {name: _checksum(centre) for name, centre in study.centres.items()}
+        sheets = _checksums(study)
         run = _latest_run(study, sheets) if resume in (AUTO, LATEST, NEVER) else _named_run(study, resume)
-        launch = Launch(study, sheets, run, _stored_cohort(run) if run else None, continues=False)
-        wanted = resume != NEVER and not (resume == AUTO and launch.edited)
-        if resume not in (AUTO, LATEST, NEVER) and not (launch.its_cohort and launch.its_cohort.has_pictures):
-            raise InputError(f"--resume: the cohort of run {resume} has been deleted. Leave the option out.")
-        return replace(launch, continues=wanted and bool(launch.its_cohort and launch.its_cohort.has_pictures))
+        cohort = _stored_cohort(study.storage / run.cohort) if run else None
+        launch = Launch(study, sheets, run, cohort, continues=False)
+        possible = bool(cohort and cohort.has_pictures and set(cohort.centres) == set(study.centres))
+        if resume not in (AUTO, LATEST, NEVER) and not possible:
+            raise InputError(f"--resume: the cohort of run {resume} was deleted or has other centres. Leave it out.")
+        return replace(launch, continues=possible and resume != NEVER and not (resume == AUTO and launch.edited))
 
     @property
     def kept_cohort(self) -> Cohort | None:
@@ -55,19 +56,24 @@ class Launch:
     @property
     def edited(self) -> list[str]:
         """The centres whose sheets differ from those that the unfinished run began with."""
-        then = self.unfinished.sheets if self.unfinished else {}
-        return [name for name, now in self.sheets.items() if now and then.get(name, now) != now]
+        return _edited(self.unfinished.sheets if self.unfinished else {}, self.sheets)
 
     def begin(self, run: Run) -> Run:
         """The planned run as the storage knows it. The caller holds its lease."""
-        earlier = self.unfinished if self.continues else None
-        # A new release may give the same run another key.
+        earlier = self.unfinished if self._is_same_run(run) else None
         run = replace(run, sheets=earlier.sheets, token=earlier.token) if earlier else replace(run, sheets=self.sheets)
         run = run.begin()
         _pointer(self.study).write_json(run.folder.name)
         if earlier and earlier.folder != run.folder and earlier.token == run.token:
             earlier.folder.delete()
         return run
+
+    def _is_same_run(self, run: Run) -> bool:
+        """A new release may give an unfinished run another key."""
+        if not (self.continues and (earlier := self.unfinished)):
+            return False
+        same_training = earlier.stages == run.stages or migration.was_begun_by_release_0_1(earlier)
+        return earlier.folder == run.folder or (same_training and not earlier.is_finished)
 
     def end(self, run: Run) -> None:
         if _pointer(self.study).read_json() == run.folder.name:
@@ -89,9 +95,11 @@ class Launch:
 
     def left_behind(self, run: Run, cohort: Cohort, command: str) -> tuple[Run, str] | None:
         """The unfinished run that `run` takes the place of, and what to say of it."""
-        if self.continues or not (left := self.unfinished) or left.folder == run.folder:
+        if not (left := self.unfinished) or left.is_finished or left.folder == run.folder or self._is_same_run(run):
             return None
         said = f"This is a new run. It leaves run {left.folder.name} ({left.title}) unfinished"
+        if self.continues:
+            return left, f"{said}, because the starting weights or this release's training differ from that run's."
         if self.edited:
             said += f", because the sheets of {', '.join(self.edited)} were edited"
         said += f": {_cohort_changes(self.its_cohort, cohort)}." if self.its_cohort else "."
@@ -100,6 +108,32 @@ class Launch:
         if not (self.its_cohort and self.its_cohort.has_pictures):
             return left, f"{said} That run cannot be continued, since its cohort has been deleted."
         return left, f"{said} To continue that run: {command} --resume {left.folder.name}"
+
+
+@contextmanager
+def kept_cohorts(studies: Sequence[Study], job: str, ingest: Callable[[Study], Cohort]) -> Iterator[list[Cohort]]:
+    """A cohort for each study of a search or comparison. One that was interrupted gets those that it began with."""
+    storage, sheets = studies[0].storage, list(map(_checksums, studies))
+    pointer = storage / "launches" / f"{job}-{fingerprint([_pointer(study).name for study in studies])}.json"
+    cohorts = []
+    with suppress(FileNotFoundError, Damaged):
+        began = pointer.read_json()
+        stored = [_stored_cohort(Location(place)) for place in began["cohorts"]]
+        if any(map(_edited, began["sheets"], sheets)) or not all(each and each.has_pictures for each in stored):
+            log.warning("The unfinished %s's sheets were edited or its cohort was deleted, so it starts anew.", job)
+        else:
+            cohorts, sheets = list(filter(None, stored)), began["sheets"]
+            changes = (_file_changes(studies[0], cohorts[0], name) for name in studies[0].centres)
+            if said := "; ".join(filter(None, changes)):
+                log.warning("Warning: This %s keeps the cohort that it began with. Since then %s.", job, said)
+    cohorts = cohorts or list(map(ingest, studies))
+    pointer.write_json({"sheets": sheets, "cohorts": [cohort.location.uri for cohort in cohorts]})
+    try:
+        yield cohorts
+    except InputError:
+        pointer.delete()  # it could not work, and the files may be what the user corrects
+        raise
+    pointer.delete()
 
 
 def is_running(run: Run) -> bool:
@@ -120,8 +154,9 @@ def _method(settings: dict[str, str]) -> dict[str, str]:
 
 
 def _differing(study: Study, run: Run) -> list[str]:
-    now = _method(public_settings(study))
-    return [key for key, then in _method(run.settings).items() if now.get(key) != then]
+    now, then = _method(public_settings(study)), _method(run.settings)
+    keys = then.keys() | {key for key in now if key.startswith(("model.", "train.", "loss."))}
+    return sorted(key for key in keys if now.get(key) != then.get(key))
 
 
 def _latest_run(study: Study, sheets: dict[str, str]) -> Run | None:
@@ -143,10 +178,18 @@ def _named_run(study: Study, key: str) -> Run:
     return run
 
 
-def _stored_cohort(run: Run) -> Cohort | None:
+def _stored_cohort(location: Location) -> Cohort | None:
     with suppress(CxrError):
-        return Cohort.open(run.storage / run.cohort)
+        return Cohort.open(location)
     return None
+
+
+def _edited(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [name for name, sheets in now.items() if sheets and then.get(name, sheets) != sheets]
+
+
+def _checksums(study: Study) -> dict[str, str]:
+    return {name: _checksum(centre) for name, centre in study.centres.items()}
 
 
 def _checksum(centre: Centre) -> str:
@@ -168,7 +211,8 @@ def _file_changes(study: Study, cohort: Cohort, centre: str) -> str:
     except (CxrError, OSError):
         return f"the images of {centre} cannot be listed"
     stored = {record.picture.image_id for record in inventory.records() if record.picture}
-    gone = sum(case.centre == centre and case.image_id not in stored for case in cohort.cases)
+    own = cohort.cases if inventory.kept_before else ()  # the ledger is empty once a release reads files anew
+    gone = sum(case.centre == centre and case.image_id not in stored for case in own)
     new = len(inventory.files) - sum(cohort.summary["centres"][centre][status] for status in STATUSES) + gone
     counts = {"of the cohort's images are gone or changed": gone, "files are new or changed": new}
     return " and ".join(f"{count:,} {what} at {centre}" for what, count in counts.items() if count > 0)

@@ -2,18 +2,19 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from workloads.checksums import CHECKSUMS, first_damaged, write_checksums
+from workloads.checksums import CHECKSUMS, checksum, first_damaged, read_checksums, write_checksums
 from workloads.cohort.case import Case
 from workloads.cohort.store import MANIFEST, Cohort
 from workloads.errors import CxrError, Damaged, InputError, require_format
 from workloads.evaluation.history import History
 from workloads.evaluation.metrics import Metrics
 from workloads.evaluation.scores import Scores
+from workloads.learning.model import WEIGHTS
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,7 @@ class Run:
         return Scores.load(self.storage / self.scores if self.scores else self.folder / SCORES)
 
     def histories(self) -> list[History]:
-        if self.is_finished and (self.folder / HISTORIES).exists():
+        with suppress(FileNotFoundError, Damaged):
             return list(map(History.parse, (self.folder / HISTORIES).read_json()))
         return list(filter(None, (History.read(self.storage / stage / "history.json") for stage in self.stages)))
 
@@ -117,14 +118,19 @@ class Run:
             raise Damaged(f"{file} is damaged or missing. The command that made this run writes it again.")
         return Results(**(self.folder / RESULTS).read_json())
 
-    def repair(self) -> None:
-        """A finished run with a damaged file counts as unfinished. The caller holds the lease."""
+    def repair(self, warnings: Iterable[str], last_stage: Location | None) -> None:
+        """A finished run is evaluated again if a file is damaged or a warning is new. The caller holds the lease."""
         try:
-            if self.is_finished:
-                self.results()
+            if self.is_finished and set(warnings) <= set(self.results().warnings):
+                return
         except Damaged as error:
             log.warning("%s. The run is evaluated again.", str(error).partition(". ")[0])
-            (self.folder / RESULTS).delete()
+        # Its stage may have been deleted or damaged since, and must not be trained to other weights.
+        weights, expected = self.model / WEIGHTS, read_checksums(self.folder).get(f"model/{WEIGHTS}")
+        if last_stage and expected and weights.exists() and checksum(data := weights.read_bytes()) == expected:
+            (last_stage / WEIGHTS).write_bytes(data)
+            write_checksums(last_stage, [WEIGHTS])
+        (self.folder / RESULTS).delete()
 
     def keep(self, cohort: Cohort, test_scores: Scores, histories: Sequence[History]) -> None:
         """Its own copy of all that a comparison needs, so that cohorts and stages can be deleted."""

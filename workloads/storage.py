@@ -106,21 +106,18 @@ class Location:
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid.uuid4().hex}{UNFINISHED}")
         try:
-            with draft.open("wb") as file:
+            with self._named_in_errors(), draft.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
-        except OSError as error:
-            error.filename = self.uri  # a failed write names no file, and a failed open names the draft
-            raise
         finally:
             draft.unlink(missing_ok=True)
 
     def create(self, data: bytes) -> bool:
         """Write a small file unless it exists. Of several processes one succeeds, on a disk and on S3."""
         if self.is_local:
-            with suppress(FileExistsError), Path(self.uri).open("xb") as file:
+            with suppress(FileExistsError), self._named_in_errors(), Path(self.uri).open("xb") as file:
                 file.write(data)
                 return True
             return False
@@ -129,6 +126,14 @@ class Location:
         if absent := not self.exists():
             self.write_bytes(data)
         return absent
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            error.filename = self.uri  # a failed write names no file
+            raise
 
     def _upload(self, data: bytes) -> None:
         with self.filesystem.open_output_stream(self.path, compression=None) as stream:
@@ -180,17 +185,17 @@ def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterato
         items = list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return
-    except PermissionError:
+    except OSError:
         if not prefix:
             raise
-        # Its reader will count it as unreadable. An error would print its name, which may be a patient's.
+        # Its reader will say what is wrong. An error would print its name, which may be a patient's.
         yield Entry(prefix.rstrip("/"), 0, 0)
         return
     for item in items:
         try:
             status = item.stat()
-        except OSError:
-            if item.is_symlink() or not os.access(folder, os.X_OK) or os.path.lexists(item.path):
+        except OSError as error:
+            if item.is_symlink() or not isinstance(error, FileNotFoundError):
                 yield Entry(prefix + item.name, 0, 0)  # still there, so its reader should say what is wrong
             continue
         if stat.S_ISDIR(status.st_mode):

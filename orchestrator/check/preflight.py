@@ -15,11 +15,12 @@ from orchestrator.cluster.resources import (
     plan_workers,
 )
 from orchestrator.ingest.decoding import Decoded, decode_files
-from orchestrator.ingest.run import Decode
+from orchestrator.ingest.run import Decode, ingest
 from orchestrator.pretrained import find_weights
 from orchestrator.study import Study
 from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri, without_password
 from workloads.cohort.decode import FileGroup
+from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,10 @@ def after_trying_network(study: Study) -> Decode:
         return decode_files(work)
 
     return decode
+
+
+def cohort_for_training(study: Study) -> Cohort:
+    return ingest(study, after_trying_network(study)).cohort
 
 
 def require(study: Study, *checks: Callable[[Study], Remarks]) -> None:

@@ -16,7 +16,8 @@ Steps = Iterator[tuple[int, float, dict[str, float]]]
 
 
 class RunRecorder:
-    def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str]) -> None:
+    def __init__(self, uri: str, run: Run, centres: Sequence[str], synthetic: Sequence[str], unchanged: bool) -> None:
+        """`unchanged`: this launch found the run finished."""
         experiment = Experiment.open(uri, run.study)
         self._run, self._logged = run, 0
         self.parent = experiment.entry(run.token, run.title)
@@ -30,7 +31,7 @@ class RunRecorder:
             self._children[centre].describe(
                 {"centre": centre, "run": run.title, "trained_here": str(centre in run.trained_on)}
             )
-        self.id, self._complete = self.parent.id, self.parent.run.info.status == "FINISHED"
+        self.id, self._complete = self.parent.id, unchanged and self.parent.run.info.status == "FINISHED"
         if not self._complete:
             self.set_status("RUNNING")
 

@@ -4,22 +4,23 @@ import logging
 import math
 import tempfile
 import time
-from contextlib import redirect_stdout
-from dataclasses import dataclass
+from contextlib import ExitStack, redirect_stdout
+from dataclasses import dataclass, replace
 from io import StringIO
 
 import yaml
 
-from orchestrator.check.preflight import require_ready
+from orchestrator.check.preflight import cohort_for_training, require_ready
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import cluster_nodes, plan_trials
 from orchestrator.lease import lease
+from orchestrator.resume import kept_cohorts
 from orchestrator.study import Study
 from orchestrator.study_file import Tree
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.search import SearchRecorder
-from orchestrator.tune.search import Search, open_search, space_of
+from orchestrator.tune.search import Search, open_search, space_of, studies_by_size
 from orchestrator.tune.trial import TrialRunner, free_storage
 from workloads.errors import CxrError
 from workloads.report.search import render_search
@@ -46,8 +47,11 @@ def run_search(study: Study, tree: Tree) -> Searched:
     deadline = time.monotonic() + 60 * (study.tune.minutes or math.inf)
     require_ready(study)
     uri = tracking_uri(study.tracking.uri, study.storage)
-    search = open_search(study, tree, space_of(study, tree))
-    with lease(search.folder, "this search"):
+    space = space_of(study, tree)
+    with ExitStack() as held:
+        cohorts = held.enter_context(kept_cohorts(studies_by_size(study, tree, space), "search", cohort_for_training))
+        search = open_search(study, tree, space, cohorts)
+        held.enter_context(lease(search.folder, "this search"))
         mlflow = Follower(
             uri, lambda uri: SearchRecorder(uri, study, str(search.objective), search.folder), search.folder
         )
@@ -63,10 +67,15 @@ def run_search(study: Study, tree: Tree) -> Searched:
 
 
 def _run_trials(search: Search, deadline: float) -> None:
-    trials = load_trials(search.folder)
-    for trial in trials:
+    earlier = load_trials(search.folder)
+    for trial in earlier:
         if trial.is_abandoned:  # a kill may have come before it cleaned up
             free_storage(search.job(trial.values))
+    for trial in earlier[:1] + ranked(earlier)[:1]:  # the gain is worked out from their stages, which may be gone
+        stage = search.job(trial.values).stages[-1]
+        if trial.status == "finished" and not (stage.weights.exists() and stage.history()):
+            replace(trial, status="running").save(search.folder)
+    trials = load_trials(search.folder)
     exhausted = search.space.propose(trials, search.study.seed) is None
     if not (count := len(unfinished(trials)) + (0 if exhausted else max(search.study.tune.trials - len(trials), 0))):
         return

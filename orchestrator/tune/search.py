@@ -1,12 +1,11 @@
 """A search: a study, a space over its settings, and the folder that holds its trials."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from orchestrator.check.preflight import after_trying_network
-from orchestrator.ingest.run import ingest
+from orchestrator.migration import adopt_search
 from orchestrator.planning import stages_of
 from orchestrator.pretrained import pretrained_weights
 from orchestrator.study import Study, parse_study
@@ -57,11 +56,13 @@ class Search:
         return Job(study.name, cohort.location, tuple(stages_of(study, cohort)))
 
 
-def open_search(study: Study, tree: Tree, space: Space) -> Search:
-    # Ray Data would stall once trials hold every core, so all image sizes are ingested first.
-    sizes = _choices(space, "model.image_size")
-    variants = [study, *(vary(tree, {"model.image_size": size}) for size in sizes)]
-    cohorts = {each.model.image_size: ingest(each, after_trying_network(each)).cohort for each in variants}
+def studies_by_size(study: Study, tree: Tree, space: Space) -> list[Study]:
+    """Ray Data would stall once trials hold every core, so all image sizes are ingested first."""
+    return [study, *(vary(tree, {"model.image_size": size}) for size in _choices(space, "model.image_size"))]
+
+
+def open_search(study: Study, tree: Tree, space: Space, ingested: Iterable[Cohort]) -> Search:
+    cohorts = {cohort.image_size: cohort for cohort in ingested}
     for backbone in _choices(space, "model.backbone") or [study.model.backbone]:
         for weights in _choices(space, "model.weights") or [study.model.weights]:  # fail now, and not hours in
             pretrained_weights(vary(tree, {"model.backbone": backbone, "model.weights": weights}).model, study.storage)
@@ -72,8 +73,13 @@ def open_search(study: Study, tree: Tree, space: Space) -> Search:
         raise InputError(
             f"tune: no centre's validation split has the positives and negatives for {objective}. Add images."
         )
-    key = fingerprint(study.name, own.folder.name, study.tune.model_dump(exclude={"trials", "minutes"}))
-    return Search(study, tree, space, cohorts, objective, study.storage / "searches" / key)
+
+    def folder_of(stage: str) -> Location:
+        settings = study.tune.model_dump(exclude={"trials", "minutes"})
+        return study.storage / "searches" / fingerprint(study.name, stage, settings)
+
+    adopt_search(own, folder_of)
+    return Search(study, tree, space, cohorts, objective, folder_of(own.folder.name))
 
 
 def space_of(study: Study, tree: Tree) -> Space:

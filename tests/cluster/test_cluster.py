@@ -92,7 +92,7 @@ def test_a_job_behind_another_says_that_it_waits_for_room_and_for_how_long(lab):
 def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):
     shutil.copytree(lab.shared / "phantom/amc/images", lab.folder / "disk-1" / "images")
     settings = f"storage={lab.local}/runs", f"centres.AMC.images={lab.local}/images", "train.workers=3"
-    checking = lab.submit("check", study_file(lab), *settings, "tracking.uri=sqlite:///mlflow.db", "--json")
+    checking = lab.submit("check", study_file(lab), *TINY, *settings, "tracking.uri=sqlite:///mlflow.db", "--json")
     checks = json.loads(checking.communicate()[0])["checks"]
     assert checking.returncode == 2
     errors = [check["message"] for check in checks if check["level"] == "error"]
@@ -103,7 +103,7 @@ def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):
 
 
 def test_with_its_gpu_group_at_zero_a_cluster_never_falls_back_on_cpu(lab, demo):
-    study = study_file(lab), "storage=s3://studies/unused"
+    study = study_file(lab), "storage=s3://studies/unused", "model.weights=none"
     driver = lab.user | lab.node_environment | {"RAY_ADDRESS": f"{HEAD}:6379"}
     assert "CXR_GPU_GROUP" in cxr("run", *study, prefix=lab.on_head(), env=driver, status=2)
     checks = cxr("check", *study, prefix=lab.on_head(), env=driver | {"CXR_GPU_GROUP": "4,16,2"})["checks"]

@@ -37,6 +37,9 @@ def released(tmp_path_factory):
     command, there = [sys.executable, "-m", "orchestrator", "run", study], {"cwd": code}
     there["env"] = os.environ | {"PYTHONPATH": str(code)}
     finished = json.loads(subprocess.check_output([*command, *TINY, "--json"], **there))
+    searched = json.loads(
+        subprocess.check_output([*command[:3], "tune", study, *TINY, "tune.trials=1", "--json"], **there)
+    )
     with subprocess.Popen([*command, *LONG], **there) as killed:
         wait_until(lambda: killed.poll() is not None or len(list(storage.glob("stages/whole-*/history.json"))) == 2)
         killed.send_signal(signal.SIGKILL)
@@ -56,6 +59,7 @@ def test_its_unfinished_run_goes_on_from_its_checkpoint_in_the_same_mlflow_run(r
     _, whole = json.loads(Path(released.resumed["folder"], "histories.json").read_text())
     assert whole["epochs"][: len(released.before)] == released.before  # their times too
     assert len(list(released.storage.glob("cohorts/*/manifest.json"))) == 1
+    assert not any("keeps the cohort" in warning for warning in released.resumed["warnings"])
 
 
 def test_its_finished_training_is_reused(released):
@@ -64,6 +68,10 @@ def test_its_finished_training_is_reused(released):
     assert {file.read_bytes() for file in released.storage.glob("stages/*/history.json")} == trained
     for centre, metrics in released.finished["metrics"].items():
         assert again["metrics"][centre]["auc/macro"] == pytest.approx(metrics["auc/macro"])
+
+
+def test_its_search_is_found_again(released):
+    assert cxr("tune", released.study, *TINY, "tune.trials=1")["run_id"] == released.searched["run_id"]
 
 
 def test_its_model_predicts_the_same(released):

@@ -8,6 +8,8 @@ import shlex
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,14 +18,14 @@ from mlflow import MlflowClient
 
 from orchestrator import planning
 from orchestrator.ingest.run import ingest
-from orchestrator.resume import Launch
+from orchestrator.resume import Launch, kept_cohorts
 from orchestrator.study import load_study
 from tests.command import CXR, TINY, cxr, signalled
-from tests.hospital import decode_here
+from tests.hospital import Site, decode_here
 from workloads.errors import InputError
 from workloads.phantom import write_phantom
 
-SETTINGS = (*TINY, "train.curriculum=false", "train.whole.epochs=40")
+SETTINGS = (*TINY, "train.curriculum=false", "train.whole.epochs=20")
 
 # Loaded by every Python process of the command.
 FULL_DISK = """
@@ -113,9 +115,47 @@ def test_a_retry_continues_whatever_the_sheets_say(story):
     assert "the sheets of AMC were edited" in story.launches["latest"].warnings()[0]
 
 
-def test_a_run_is_not_continued_with_other_settings(story):
-    with pytest.raises(InputError, match="other values of seed"):
-        Launch.of(load_study(story.study, [*SETTINGS, "seed=1"]), Path(story.first["folder"]).name)
+@pytest.mark.parametrize("setting", ["seed=1", "model.mask_text=true", "loss.class_weights.nodule=2"])
+def test_a_run_is_not_continued_with_other_settings(story, setting):
+    with pytest.raises(InputError, match=f"other values of {setting.partition('=')[0]}"):
+        Launch.of(load_study(story.study, [*SETTINGS, setting]), Path(story.first["folder"]).name)
+
+
+def test_other_starting_weights_under_the_same_name_are_a_new_run(story):
+    launch = story.launches["latest"]
+    other = replace(launch.unfinished, folder=launch.study.storage / "runs/other", stages=("stages/other",))
+    unfinished = replace(launch.unfinished, folder=launch.study.storage / "runs/unfinished")
+    assert "starting weights" in replace(launch, unfinished=unfinished).left_behind(other, launch.its_cohort, "")[1]
+
+
+def test_a_new_warning_reaches_a_finished_runs_report_in_mlflow(story, tmp_path):
+    study = shutil.copytree(story.study.parent, tmp_path / "phantom") / story.study.name
+    (study.parent / "snubh/images/empty.dcm").touch()
+    plan(study)
+    again = run(study)
+    report = MlflowClient(again["tracking_uri"]).download_artifacts(again["run_id"], "report.html", tmp_path)
+    assert again["run_id"] == story.second["run_id"]
+    assert "SNUBH: 1 file is quarantined" in Path(report).read_text()
+
+
+def test_an_interrupted_search_or_comparison_keeps_its_cohort_until_it_ends_or_a_sheet_is_edited(tmp_path):
+    site = Site(tmp_path)
+    files = site["A"].add_many(range(20))
+
+    def images(interrupt=True):
+        with (
+            suppress(KeyboardInterrupt),
+            kept_cohorts([site.study()], "search", lambda _: site.ingest().cohort) as kept,
+        ):
+            if interrupt:
+                raise KeyboardInterrupt
+        return len(kept[0].cases)
+
+    assert images() == 20
+    files[0].unlink()
+    assert [images(), images(interrupt=False), images()] == [20, 20, 19]
+    site["A"].add(20)
+    assert images() == 20
 
 
 def test_a_corrected_test_label_trains_and_scores_nothing_again(story):
@@ -169,12 +209,13 @@ def test_whatever_is_cut_short_is_made_again_and_never_published(story, copy):
     again = run(story.study, setting)
     assert (folder / "model/weights.safetensors").read_bytes() == weights
     assert (again["run_id"], again["metrics"]) == (story.second["run_id"], story.second["metrics"])
-    assert "is damaged, so the whole stage is trained again" in again["log"]
+    assert "so the images are scored again" in again["log"]
+    assert "Whole images" not in again["log"]  # the run's own model gave the stage its weights back
 
     halve(folder / "model/weights.safetensors")
-    halve(next(storage.glob("scores/*/scores.npz")))
+    halve(next(storage.glob("stages/*/weights*")))
     assert "weights.safetensors is damaged" in cxr("compare", story.first["folder"], folder, status=1)
-    assert "so the images are scored again" in run(story.study, setting)["log"]
+    assert "so the whole stage is trained again" in run(story.study, setting)["log"]
     assert (folder / "model/weights.safetensors").read_bytes() == weights
 
 

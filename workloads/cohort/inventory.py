@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from workloads.cohort import private
 from workloads.cohort.archives import list_files
@@ -56,8 +57,11 @@ class Inventory:
         return [self.known[file.path] for file in self.files if file.path in self.known]
 
     def lost(self) -> list[FileRecord]:
-        """The files that gave a picture before, and now cannot be read for a reason that may pass."""
-        return [each for each in self.records() if each.reason in PASSING and each.file.path in self.kept_before]
+        """The files and folders that gave a picture before, and now cannot be read for a reason that may pass."""
+        if not (unreadable := [each for each in self.records() if each.reason in PASSING]):
+            return []
+        held = self.kept_before | {str(folder) for path in self.kept_before for folder in PurePosixPath(path).parents}
+        return [each for each in unreadable if each.file.path in held]
 
 
 def _list_files(ledger: Ledger) -> list[Entry]:

@@ -317,6 +317,27 @@ def test_a_lasting_read_error_stops_the_job_and_never_shrinks_the_cohort(site, m
     assert not list(site.storage.rglob("unreadable.csv"))
 
 
+@pytest.mark.parametrize("error", [OSError(5, "QQSECRET"), PermissionError(13, "QQSECRET")])
+def test_a_folder_that_cannot_be_listed_never_shrinks_the_cohort(site, monkeypatch, error):
+    site["A"].add(40, "QQSECRET/a.dcm")
+    site.ingest()
+
+    def failing_there(call):
+        def failing(place, *arguments, **options):
+            if str(place).endswith("/QQSECRET"):
+                raise error
+            return call(place, *arguments, **options)
+
+        return failing
+
+    monkeypatch.setattr(isolation, "BACKOFF_SECONDS", ())
+    monkeypatch.setattr(os, "scandir", failing_there(os.scandir))
+    monkeypatch.setattr(Location, "read_bytes", failing_there(Location.read_bytes))
+    with pytest.raises(CxrError, match="Ingest stopped") as stopped:
+        site.ingest()
+    assert "QQSECRET" not in str(stopped.value)
+
+
 def test_a_forbidden_file_is_quarantined_only_if_it_was_never_in_the_cohort(site, monkeypatch):
     failing(monkeypatch, PermissionError(13, "Permission denied"), times=1)
     assert reasons(site.ingest()) == {UNREADABLE: 1}
