@@ -82,6 +82,8 @@ def read_labels(centre: Centre, vocabulary: Vocabulary, faults: Faults) -> Label
 
 def _as_table(marks: Sequence[Mark], faults: Faults) -> Table:
     """An export as a row for each finding. An image that is listed with none is normal."""
+    for mark in (mark for mark in marks if mark.shapes and not mark.word):
+        faults.add("a drawing names no finding. Label it, or put `finding: ...` beside `file`.", [mark.row], mark.image)
     marked = {(mark.image, mark.reader) for mark in marks if mark.word}
     marks = [mark for mark in marks if mark.word or (mark.image, mark.reader) not in marked]
     rows = [[mark.image, mark.word or "no finding", mark.reader] for mark in marks]

@@ -63,8 +63,8 @@ def add_lesions(
     if not lesions.sheet.more_images:
         _refuse_unmatched(remarks, len(lesions.drawings), missing, faults)
     _refuse_misplaced(remarks, placed, faults)
-    if lesions.is_table and not lesions.sheet.units and not faults.rows_by_cause:
-        _refuse_cornered(placed, faults)
+    if not lesions.sheet.units and not faults.rows_by_cause:
+        _refuse_cornered(placed, lesions.is_table, faults)
     faults.raise_any()
     for image, drawn in placed.items():
         own = (shape.lesion(lesions.findings[finding], image) for finding, shape in _merged(drawn, image))
@@ -135,19 +135,23 @@ def _refuse_misplaced(remarks: Sequence[Remark], placed: Placed, faults: Faults)
         )
 
 
-def _refuse_cornered(placed: Placed, faults: Faults) -> None:
+def _refuse_cornered(placed: Placed, is_table: bool, faults: Faults) -> None:
     """Coordinates in percent, or from a smaller copy, all land in the image's top left corner."""
     shapes = {
         (shape, image)
         for image, drawn in placed.items()
         for _, shape in drawn
-        if not shape.outline and not shape.stretches and shape.drawn_on in (None, (image.rows, image.columns))
+        if not shape.drawn_on or (is_table and not shape.outline and not shape.stretches)
     }
     reach = max((max(s.right / image.columns, s.bottom / image.rows) for s, image in shapes), default=1)
-    edges = {edge for shape, _ in shapes for edge in shape.bounds}
+    edges, distinct = {edge for shape, _ in shapes for edge in shape.bounds}, len({shape for shape, _ in shapes})
     like_percent = reach < 0.4 and max(edges) <= 100.5 and (len(edges) > 8 or any(edge % 1 for edge in edges))
-    if like_percent or (reach <= 0.5 and len({shape for shape, _ in shapes}) >= 8):
+    # Among many images some are hardly larger than the copy, and their lesions reach further.
+    elsewhere = sum(s.left + s.right > image.columns or s.top + s.bottom > image.rows for s, image in shapes)
+    nearly_all = distinct >= 20 and elsewhere <= MANY * len(shapes)
+    as_written = is_table and all(shape.drawn_on in (None, (image.rows, image.columns)) for shape, image in shapes)
+    if (like_percent and as_written) or (reach <= 0.5 and distinct >= 8) or nearly_all:
         faults.add(
-            f"every lesion lies in the top left corner of its image. {GIVE_SIZE}; or put `units: percent` beside "
-            "`file`, or `units: pixels` if they are right."
+            f"nearly every lesion lies in the top left corner of its image. {GIVE_SIZE}; or put `units: percent` "
+            "beside `file`, or `units: pixels` if they are right."
         )

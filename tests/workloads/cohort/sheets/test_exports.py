@@ -328,3 +328,73 @@ MASK_ROW = {"m.csv": "image,finding,mask\na,nodule,Hong Gildong"}
 def test_what_is_not_read_is_named_and_nothing_is_quoted(tmp_path, files, cause):
     assert cause in (message := error(tmp_path, files))
     assert "Hong" not in message
+
+
+def task(*results, **data):
+    data = data or {"image": "a.png"}
+    return {"tasks.json": [{"data": data, "annotations": [{"result": list(results)}]}]}
+
+
+def as_labels(folder, files):
+    centre = Centre(images="x", labels=save(folder, files))
+    return read_sheets("AMC", centre, ["nodule", "effusion"]).match(IMAGES).annotations["x/a.dcm"].labels
+
+
+REGION = {"x": 20, "y": 30, "width": 40, "height": 10}
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [[{"choices": ["nodule"]}], [{"taxonomy": [["lung", "nodule"]]}], [{"labels": ["nodule"]}, {"choices": ["left"]}]],
+)
+def test_a_label_studio_region_takes_its_finding_from_any_result_with_its_id(tmp_path, answers):
+    files = task(*({"id": "r", "value": REGION | answer} for answer in [{}, *answers]))
+    assert boxes(tmp_path, files) == [pytest.approx(BOX)]
+    assert as_labels(tmp_path, files) == (True, False)
+
+
+def test_a_taxonomy_labels_the_image_and_a_nameless_drawing_never_makes_it_normal(tmp_path):
+    assert as_labels(tmp_path, task({"value": {"taxonomy": [["pleura", "effusion"]]}})) == (False, True)
+    with pytest.raises(InputError, match="a drawing names no finding"):
+        as_labels(tmp_path, task({"value": REGION}))
+
+
+def test_a_box_stays_on_its_own_picture_where_a_task_shows_several(tmp_path):
+    drawn = {"value": REGION | {"rectanglelabels": ["nodule"]}}
+    assert boxes(tmp_path, task(drawn | {"to_name": "now"}, before="b.png", now="a.png")) == [pytest.approx(BOX)]
+    assert "several pictures" in error(tmp_path, task(drawn | {"item_index": 1}, image=["b.png", "a.png"]))
+    both = task(drawn | {"to_name": "one"}, drawn | {"to_name": "two"}, before="b.png", now="a.png")
+    assert "several pictures" in error(tmp_path, both)
+
+
+def test_a_label_studio_region_of_an_unread_kind_is_not_passed_over(tmp_path):
+    assert "bitmask" in error(tmp_path, task({"value": {"imageDataURL": "data:", "bitmasklabels": ["nodule"]}}))
+
+
+def test_a_radiograph_beside_its_mask_is_no_mask(tmp_path):
+    film = png(np.pad(np.full((900, 400), 90, np.uint8), 50))
+    files = {"all/a.png": film, "all/a_mask.png": png(mask()), "all/b.png": film}
+    assert boxes(tmp_path, files, finding="nodule", classes={"1": "nodule"}) == [pytest.approx(BOX)]
+
+
+def test_an_export_that_states_no_size_is_not_believed_in_one_corner(tmp_path):
+    file = coco()["c.json"]
+    file["images"] = [{"id": 0, "file_name": "a.png"}]
+    file["annotations"] = [{"image_id": 0, "category_id": 1, "bbox": [20 * n, 99, 30, 30]} for n in range(1, 9)]
+    assert "top left corner" in error(tmp_path, {"c.json": file})
+    assert boxes(tmp_path, {"c.json": file}, drawn_on={"width": 250, "height": 500})[0] == pytest.approx(
+        [80, 396, 200, 516]
+    )
+
+
+def test_a_choice_about_the_report_labels_the_tasks_picture(tmp_path):
+    results = (
+        {"to_name": "text", "value": {"choices": ["effusion"]}},
+        {"to_name": "img", "value": {"choices": ["nodule"]}},
+    )
+    assert as_labels(tmp_path, task(*results, text="Dear colleague", url="a.png")) == (True, True)
+
+
+def test_regions_that_share_an_id_stay_apart(tmp_path):
+    files = task(*({"id": "r", "value": REGION | {"y": y, "labels": ["nodule"]}} for y in (30, 60)))
+    assert [box[1] for box in boxes(tmp_path, files)] == pytest.approx([600, 1200])

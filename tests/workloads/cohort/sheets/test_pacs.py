@@ -111,3 +111,19 @@ def test_each_segment_comes_back_in_its_place(tmp_path, image, kind, coding):
     ]
     saved = hd.seg.Segmentation([image], values, kind, segments, **coding, **identity(), **MAKER)
     assert read(tmp_path, image, saved) == [("effusion", near(OTHER)), ("nodule", near(BOX))]
+
+
+def test_one_finding_stands_for_numbered_segments_but_not_for_different_things(tmp_path, image):
+    values = np.zeros((1, ROWS, COLUMNS), np.uint8)
+    for number, (left, top, right, bottom) in enumerate([BOX, OTHER], 1):
+        values[0, top:bottom, left:right] = number
+
+    def saved(*labels):
+        tissue = codes.SCT.Tissue
+        segments = [hd.seg.SegmentDescription(n, label, tissue, tissue, "MANUAL") for n, label in enumerate(labels, 1)]
+        return hd.seg.Segmentation([image], values, "BINARY", segments, **identity(), **MAKER)
+
+    found = read(tmp_path, image, saved("Segment_1", "Segment_2"), finding="nodule")
+    assert found == [("nodule", near(BOX)), ("nodule", near(OTHER))]
+    with pytest.raises(InputError, match="not a known finding"):
+        read(tmp_path, image, saved("Nodule", "Heart"), finding="nodule")

@@ -39,7 +39,7 @@ def read_dicom(vocabulary: Vocabulary, otherwise: str | None, path: str, data: b
     """`otherwise` is the finding of a drawing that has no known word."""
     import pydicom
 
-    def finding(*texts: str | None) -> str:
+    def finding(*texts: str | None, otherwise: str | None = otherwise) -> str:
         """The first text that is a known word, with or without a measurement."""
         words = [word for text in texts if text for word in (text.strip(), MEASURE.sub(" ", text).strip()) if word]
         return next(filter(vocabulary.knows, words), otherwise or next(iter(words), ""))
@@ -126,6 +126,9 @@ def _segmentation(file: "Dataset", finding: Callable[..., str], vocabulary: Voca
     frames, shared = file.PerFrameFunctionalGroupsSequence, (file.get("SharedFunctionalGroupsSequence") or [{}])[0]
     if file.Rows * file.Columns > MOST_PIXELS or file.Rows * file.Columns * len(frames) > 10 * MOST_PIXELS:
         raise BadDrawing(TOO_LARGE)
+    # As with a mask of several values, `finding` cannot stand for both a lung and a tumour.
+    if len({re.sub(r"[\W\d_]", "", each.get("SegmentLabel") or "").casefold() for each in file.SegmentSequence}) > 1:
+        finding = partial(finding, otherwise=None)
     words = {}
     for segment in file.SegmentSequence:
         coded = [code.CodeMeaning for code in segment.get("SegmentedPropertyTypeCodeSequence", ())]

@@ -36,6 +36,7 @@ UNREAD = {
 MOST_PACKED = 4 * 2**30
 TEXT = re.compile(r"\.(xml|json|jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
 MASK = re.compile(r"(?:[_-](?:mask|seg))?\.(png|tiff?|bmp|jpe?g|nii|nii\.gz|nrrd|mha|npy)$", re.IGNORECASE)
+SUFFIXED = re.compile(r"[_-](mask|seg)\.[^/]+$", re.IGNORECASE)
 TABLE = re.compile(r"\.(csv|tsv|txt|xls[xmb]?|ods|parquet)(\.gz)?$", re.IGNORECASE)
 
 Reader = Callable[[str, bytes], Iterable[Mark]]  # from a file's path and content
@@ -118,10 +119,17 @@ def _choose(paths: list[str], sheet: SheetFile, vocabulary: Vocabulary, faults: 
     if found := [path for path in paths if MASK.search(path)]:
         if not sheet.finding and not isinstance(sheet.classes, dict):
             raise faults.error("it holds only pictures. If they are masks, put `finding` or `classes` beside `file`.")
-        return found, partial(_read_mask, sheet)
+        suffixed = [path for path in found if SUFFIXED.search(path)]
+        # Where a.png lies beside a_mask.png, the files with no suffix are the radiographs.
+        has_twins = not {*map(_masked_name, suffixed)}.isdisjoint(map(_masked_name, {*found} - {*suffixed}))
+        return suffixed if has_twins else found, partial(_read_mask, sheet)
     if found := [path for path, head in heads.items() if dicom.is_one_of(dicom.UNREAD, head)]:
         return found, read_dicom  # which names the format
     raise faults.error(f"it holds no drawings in a format that is read: {READ}. If it holds a table, name that file.")
+
+
+def _masked_name(path: str) -> str:
+    return MASK.sub("", path).rpartition("/")[2]
 
 
 def _read_mask(sheet: SheetFile, path: str, data: bytes) -> Iterator[Mark]:

@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from workloads.cohort.sheets.shapes import (
 
 Json = dict[str, Any]
 PICTURE = re.compile(r"\.(png|jpe?g|dcm|dicom|bmp|tiff?)(\?|$)", re.IGNORECASE)
+DRAWN = {"x", "points", "rle", "vertices", "imageDataURL"}  # in the value of a Label Studio region
 
 
 def read_json(path: str, content: Any) -> Iterator[Mark] | None:
@@ -77,23 +79,38 @@ def _labelme_shapes(drawn: Json, file: Json) -> list[Shape]:
 def _label_studio(tasks: list[Json]) -> Iterator[Mark]:
     """A task that nobody has finished is not listed, and a model's predictions are not read."""
     for task in tasks:
-        texts = [value for value in task["data"].values() if isinstance(value, str)]
-        image = task["data"].get("image") or next(filter(PICTURE.search, texts), texts[0])
         for reading in task.get("annotations") or task.get("completions") or ():
             if reading.get("was_cancelled") or reading.get("skipped"):
                 continue
-            reader = str(reading.get("completed_by", ""))
-            for result in reading["result"]:
-                value = result.get("value", {})
-                is_drawn = bool(value.keys() & {"x", "points", "rle"})
-                shapes = partial(_label_studio_shapes, result) if is_drawn else None
-                words = [word for key in value if key.endswith("labels") for word in value[key]]
-                # A choice that is about one region, such as its side, is no finding of the image.
-                words += [] if is_drawn else value.get("choices", [])
-                # A region's label may come as a second result with the same id.
-                is_alone = sum(other.get("id") == result.get("id") for other in reading["result"]) == 1
-                yield from (Mark(image, word, shapes, reader) for word in words or [""] * (is_drawn and is_alone))
-            yield Mark(image, reader=reader)
+            reader, results = str(reading.get("completed_by", "")), reading["result"]
+            parts = defaultdict(list)  # a region's labels and choices may come as further results with its id
+            for result in results:  # a script may give all its regions one id
+                place = [result.get("value", {}).get(key) for key in ("y", *DRAWN)]
+                parts[repr((result.get("id"), result.get("to_name"), place))].append(result)
+            for own in parts.values():
+                image, values = _task_image(task["data"], own[0], results), [r.get("value", {}) for r in own]
+                drawn = next((result for result in own if result.get("value", {}).keys() & DRAWN), None)
+                labels = [word for value in values for key in value if key.endswith("labels") for word in value[key]]
+                choices = [word for value in values for word in value.get("choices", ())]
+                choices += [path[-1] for value in values for path in value.get("taxonomy", ())]
+                shapes = partial(_label_studio_shapes, drawn) if drawn else None
+                # A choice about a region that has a label, such as its side, is no finding.
+                words = (labels or choices or [""]) if drawn else labels + choices
+                yield from (Mark(image, str(word), shapes, reader) for word in words)
+            yield Mark(_task_image(task["data"], {}, results), reader=reader)
+
+
+def _task_image(data: Json, result: Json, results: list[Json]) -> str:
+    """The picture that a result is on. A task may show a lateral or an earlier image beside it."""
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    pictures = {key: text for key, text in texts.items() if key == "image" or PICTURE.search(text)}
+    others = texts.keys() - pictures.keys()  # such as the report, which a choice may be about
+    targets = list(dict.fromkeys(r["to_name"] for r in (result, *results) if r.get("to_name", "") not in {"", *others}))
+    if targets and targets[0] in pictures:
+        return pictures[targets[0]]
+    if len(targets) > 1 or "item_index" in result or not texts:
+        raise BadDrawing("a task has several pictures, and does not say which was drawn on. Export it as COCO.")
+    return texts.get("image") or next(iter((pictures or texts).values()))
 
 
 def _label_studio_shapes(result: Json) -> list[Shape]:
@@ -101,6 +118,8 @@ def _label_studio_shapes(result: Json) -> list[Shape]:
     value = result["value"]
     if "rle" in value:
         return regions(_brush(value["rle"], result["original_height"], result["original_width"]))
+    if not value.keys() & {"x", "points"}:
+        raise BadDrawing("a bitmask or a vector is not read. Draw a rectangle, an ellipse, a polygon or with a brush.")
     degrees = float(value.get("rotation") or 0)
     # A turn needs the picture's true proportions. Without one, any will do.
     size = _numbers(result, "original_width original_height") if degrees else [100, 100]
