@@ -33,7 +33,7 @@ USUAL_HEADINGS = {
 EXTENT = re.compile(r"[xy]\d|width|height|너비|높이|가로|세로")
 ANGLE = re.compile(r"(box|bbox|rotation)?(angle|theta|rot)(deg|rad)?\w{0,4}")
 UNREAD = {"annotation_id": "Label Studio's CSV", "region_shape_attributes": "VGG Image Annotator's CSV"}
-CENTRE = re.compile(r"cent(er|re)|^(cx|xc)$")
+CENTRE = re.compile(r"cent(er|re|roid)|^(b?box)?(cx|xc|midx|xmid)$")
 EITHER_MARK = re.compile(r"-?[1-9]\d?[.,]\d{3}")  # 1,024 may be a thousand pixels or one
 WHOLE = {"shares": (1, 1), "percent": (100, 100)}  # an image's rows and columns, in those units
 
@@ -45,7 +45,7 @@ class LesionRows:
     drawings: list[Drawing]
     remarks: list[Remark]
     faults: Faults
-    is_table: bool  # so its units are not certain
+    is_table: bool  # so its units are not certain, even where it states its pictures' sizes
 
 
 def read_lesions(sheet: LesionSheet, vocabulary: Vocabulary, faults: Faults) -> LesionRows:
@@ -103,6 +103,8 @@ def _marks(table: Table, sheet: LesionSheet, vocabulary: Vocabulary) -> Iterator
     rows = zip(table.filled("image"), table.numbers, words, table.readers(), masks, strict=True)
     for n, (image, row, word, reader, mask) in enumerate(rows):
         cells = {role: column[n] for role, column in columns.items()}
+        if roles and {fold(cells[role]) for role in roles} in ({"0"}, {"-1"}):  # how many sets write "no lesion"
+            cells |= dict.fromkeys(roles, "")
         is_drawn = _is_path(mask) or RUNS.fullmatch(mask) or any(fold(cells[role]) not in EMPTY for role in roles)
         if mask in regions:
             with malformed(table.faults, row, mask):
@@ -161,6 +163,8 @@ def _coordinate_roles(table: Table, sheet: LesionSheet) -> list[str]:
             "as `columns: {rotation: ...}`. If it turns nothing, rename it."
         )
     spare = [heading for heading in _spare_headings(table) if EXTENT.match(fold(heading))]
+    if {"x3", "y3"} <= {*map(fold, spare)}:
+        raise table.faults.error("it has more than two corners for each lesion. Keep a box's two, or export as COCO.")
     if roles == ["x", "y"] and spare:
         raise table.faults.error(
             f"x and y would be read as points, but {', '.join(map(repr, spare))} may describe boxes. Give x, y and "

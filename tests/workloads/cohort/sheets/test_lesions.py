@@ -167,3 +167,39 @@ def test_a_mask_with_a_white_background_is_refused(desk):
     inverted = np.pad(np.zeros((9, 9), np.uint8), 20, constant_values=255)
     desk.save(cv2.imencode(".png", inverted)[1].tobytes(), "mask")
     assert "zero (black) outside" in desk.error(LABELS, "image,finding,mask\na,nodule,mask")
+
+
+ONE_OF_EACH = "image,nodule,effusion\na,1,0\nb,0,0"
+
+
+@pytest.mark.parametrize("nothing", ["0,0,0,0", "0.0,0.0,0.0,0.0", "-1,-1,-1,-1"])
+def test_a_row_of_zeros_draws_nothing_and_leaves_its_image_negative(desk, nothing):
+    table = f"image,x,y,w,h\na,600,900,50,50\nb,{nothing}"
+    matched = desk.match(ONE_OF_EACH, table, lesion_sheet={"finding": "nodule"})
+    assert (matched.annotations["b.dcm"].labels, matched.problems) == ((False, False), [])
+
+
+@pytest.mark.parametrize("heading", ["centroid_x", "bbox_cx", "x_mid"])
+def test_other_headings_for_a_boxs_centre(desk, heading):
+    table = f"image,finding,{heading},y,w,h\na,nodule,600,1000,200,400"
+    [lesion] = desk.match(ONE_OF_EACH, table, lesion_sheet={"columns": {"x": heading}}).annotations["a.dcm"].lesions
+    assert (lesion.left, lesion.top) == (0.5, 0.4)
+
+
+def test_four_corners_are_not_read_as_two(desk):
+    table = "image,finding,x1,y1,x2,y2,x3,y3,x4,y4\na,nodule,600,900,700,900,700,990,600,990"
+    assert "more than two corners" in desk.error(ONE_OF_EACH, table)
+
+
+def test_one_small_image_does_not_hide_that_boxes_are_from_a_smaller_copy(desk):
+    images = [SourceImage(f"{n}.dcm", rows=side, columns=side) for n, side in enumerate([1100] + [2500] * 24)]
+    labels = "image,nodule,effusion\n" + "".join(f"{n},1,0\n" for n in range(25))
+    table = "image,finding,x,y,w,h\n" + "".join(f"{n},nodule,{800 - 25 * n},600,60,60\n" for n in range(25))
+    assert "top left corner" in desk.error(labels, table, images=images)
+    matched = desk.match(labels, table, images=images, lesion_sheet={"drawn_on": {"width": 1000, "height": 1000}})
+    assert matched.annotations["4.dcm"].lesions[0].left == pytest.approx(0.7)
+
+
+def test_a_size_column_that_the_boxes_do_not_follow_is_noticed(desk):
+    rows = "".join(f"a,nodule,{100 * n},1500,50,50,3000,6000\n" for n in range(1, 9))
+    assert "top left corner" in desk.error(ONE_OF_EACH, "image,finding,x,y,w,h,original_width,original_height\n" + rows)
