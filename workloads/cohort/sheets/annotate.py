@@ -9,7 +9,7 @@ from workloads.cohort.centre import Centre, SheetFile
 from workloads.cohort.sheets.faults import Faults, SheetError
 from workloads.cohort.sheets.labels import LabelRows, merge, read_labels
 from workloads.cohort.sheets.lesions import LesionRows, read_lesions
-from workloads.cohort.sheets.matching import ImageIndex, Images, several_pictures
+from workloads.cohort.sheets.matching import EXTENSION, ImageIndex, Images, several_pictures
 from workloads.cohort.sheets.placing import NO_IMAGE, add_lesions
 from workloads.cohort.sheets.records import Annotation, Matched, SourceImage
 from workloads.cohort.sheets.splits import SplitList, follow_lists, read_split_lists
@@ -87,9 +87,10 @@ class Sheets:
         return annotations
 
     def patient_in(self, path: str) -> str:
-        """What `patient_in_path` finds: its first group, or else all of it."""
+        """What `patient_in_path` finds: its first group, or else all of it. A file's whole name is no patient."""
         found = self.centre.patient_in_path and re.search(self.centre.patient_in_path, path)
-        return (found[1] if found.groups() else found[0]) or "" if found else ""
+        patient = (found[1] if found.groups() else found[0]) or "" if found else ""
+        return "" if EXTENSION.search(patient) and path.endswith(patient) else patient
 
 
 def _attempt(errors: list[SheetError], step: Callable[..., T], *arguments: object) -> T | None:

@@ -69,9 +69,15 @@ def _stacked(sheet: LabelSheet | LesionSheet, anchors: list[str], known: set[str
         more = read_file(part, anchors, known, own := faults.about(part.file))
         folded, own_folded = list(map(fold, table.headings)), list(map(fold, more.headings))
         # A column that one file lacks would read as blanks, and so perhaps as negatives.
-        if odd := [h for h in (*table.headings, *more.headings) if fold(h) in known & ({*folded} ^ {*own_folded})]:
+        unshared = {*known, *map(fold, sheet.where)} & ({*folded} ^ {*own_folded})
+        if odd := [heading for heading in (*table.headings, *more.headings) if fold(heading) in unshared]:
             own.add(f"only one of this sheet and {sheet.file.name} has a column {odd[0]!r}. Give both the same.")
         own.raise_any()
+        # Its further columns stay, since one may hold a split or a second finding.
+        if added := [heading for heading in more.headings if heading and fold(heading) not in folded]:
+            rows = [row[: len(folded)] + [""] * len(added) for row in table.rows]
+            table = replace(table, headings=[*table.headings, *added], rows=rows)
+            folded += map(fold, added)
         places = [own_folded.index(heading) if heading in own_folded else None for heading in folded]
         table.rows.extend(["" if place is None else row[place] for place in places] for row in more.rows)
         table.numbers.extend(number * PART + row for row in more.numbers)

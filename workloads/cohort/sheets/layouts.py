@@ -109,7 +109,8 @@ class _Reader:
     def refuse_unmentioned(self, labels: list[Labels]) -> None:
         """A finding that was added to the study would otherwise be absent wherever nobody looked for it."""
         table, vocabulary, distinct = self.table, self.vocabulary, set(labels)
-        if len(labels) < FEW_ROWS or not any(True in row for row in distinct):
+        # Where other words are ignored, a sheet may look all normal only because none of its words is known.
+        if len(labels) < FEW_ROWS or not (vocabulary.ignores_others or any(True in row for row in distinct)):
             return
         for place, finding in enumerate(vocabulary.findings):
             declared = place in self.mentioned | vocabulary.named | vocabulary.unlabelled

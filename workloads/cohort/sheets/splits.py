@@ -40,7 +40,7 @@ def with_split_column(table: Table, ignored: Collection[str]) -> Table:
         for cell, count in cells.items():
             kinds[_split(cell)] += count * bool(cell.strip())
         splits, is_named = kinds.keys() - {None}, any(word in heading for word in ("set", "split", "fold"))
-        if (splits and is_named) or (len(splits) > 1 and 2 * kinds[None] < kinds.total()):
+        if (splits and is_named) or (len(+kinds) > 1 and 2 * kinds[None] < kinds.total()):
             found.append(place)
     if len(found) > 1:
         raise table.faults.error(

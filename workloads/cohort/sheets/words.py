@@ -49,13 +49,18 @@ UNREADABLE = _words(
     "exclude excluded suboptimal_study unchanged non_diagnostic unreadable uninterpretable no_indexing "
     "technical_quality_of_image_unsatisfactory 판독_불가"
 )
-READER_HEADINGS = "reader reader_id rad_id radiologist radiologist_id annotator annotator_id rater rater_id 판독의"
+QUALIFIERS = UNCERTAIN | _words("left right lt rt bilateral both small large multiple mild moderate severe probable")
+JOINS = re.compile(r"""[/+&:(){}\[\]"']|\b(?:and|or|with)\b""")
+READER_HEADINGS = (
+    "reader reader_id reader_name rad_id radiologist radiologist_id radiologist_name annotator annotator_id "
+    "annotator_name rater rater_id observer observer_id labeler labeller 판독의"
+)
 TOTALS = _words("total totals grand_total subtotal sum count mean average 합계 총계 소계 계 평균")
 # Alone, X may be a tick and a dash may be a blank. Beside their opposites they can only mean no.
 PAIRS = (("o", "x"), ("○", "x"), ("○", "\N{MULTIPLICATION SIGN}"), ("+", "-"))
 
 _SPLIT_WORDS: dict[Split, str] = {
-    "train": "train training 학습 훈련",
+    "train": "train training train_val 학습 훈련",
     "validation": "validation val valid validate dev development tune tuning 검증 튜닝",
     "test": "test testing holdout held_out 테스트 시험",
 }
@@ -187,7 +192,8 @@ class Vocabulary:
         near = []
         if self.ignores_others:  # even then a typo must not become a negative
             named = [known for known, places in self.meanings.items() if places]
-            if not (near := get_close_matches(fold(word)[:100], named, n=1, cutoff=0.9)):
+            near = get_close_matches(fold(word)[:100], named, n=1, cutoff=0.9) or self._findings_within(word)
+            if not near:
                 return ()
         elif len(faults.cells) < 1000:  # the search is slow
             near = get_close_matches(fold(word)[:100], self.spellings, n=1, cutoff=0.75)
@@ -200,6 +206,14 @@ class Vocabulary:
             word,
         )
         return ()
+
+    def _findings_within(self, word: str) -> list[str]:
+        """Those in `left effusion`, `nodule/mass`, `nodule effusion` or odd JSON. `pericardial effusion` has none."""
+        parts = JOINS.split(plain(word)[:200].replace("_", " "))
+        phrases = [[each for each in part.split() if fold(each) not in QUALIFIERS] for part in parts]
+        found = [fold(" ".join(phrase)) for phrase in phrases]
+        found += [fold(each) for phrase in phrases if all(map(self.knows, phrase)) for each in phrase]
+        return [each for each in found if self.meanings.get(each)]
 
 
 def _literal_items(cell: str) -> list[str] | None:

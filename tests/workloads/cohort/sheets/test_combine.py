@@ -10,9 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from workloads.cohort import archives
 from workloads.cohort.sheets import SourceImage, grid
 from workloads.cohort.sheets.consensus import agreement, merge_shapes, vote
 from workloads.cohort.sheets.shapes import Shape
+from workloads.storage import Location
 
 WIDE = "image,nodule,effusion\n"
 
@@ -226,3 +228,66 @@ def test_merging_ignores_the_order_and_never_joins_one_readers_lesions(rows, ran
     merged = merge_shapes(drawn, 1)
     assert merged == merge_shapes(random.sample(drawn, len(drawn)), 1)
     assert max(len({s for r, s in drawn if r == reader}) for reader in "abc") <= len(merged) <= len(set(drawn))
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "Left effusion",
+        "possible nodule",
+        "Nodule/Mass",
+        "nodule effusion",
+        "nodule (RUL)",
+        "scar and nodule",
+        '{"nodule": -1}',
+        '[{"label": "nodule"}]',
+    ],
+)
+def test_a_finding_within_an_ignored_word_never_becomes_a_negative(desk, cell):
+    assert "row 2: a word in column 'findings'" in desk.error(f"image\tfindings\na\t{cell}", ignore_others=True)
+
+
+def test_another_disease_with_a_findings_word_in_its_name_is_ignored(desk):
+    assert desk.labels("image,findings\na,pericardial effusion", ignore_others=True) == {"a.dcm": (False, False)}
+
+
+def test_a_sheet_whose_words_are_all_ignored_is_not_all_normal(desk):
+    content = "image,findings\na,Rundherd\n" + "".join(f"{n},Erguss\n" for n in range(20))
+    assert "no row mentions nodule" in desk.error(content, ignore_others=True)
+
+
+def test_a_column_that_only_a_later_file_has_is_not_dropped(desk):
+    first = "image,finding\na,nodule"
+    later = {"stack": desk.save("image,finding,Set\nb,effusion,test", "later.csv")}
+    assert [each.split for each in desk.match(first, sheet=later).annotations.values()] == [None, "test"]
+    later = {"stack": desk.save("image,finding,finding 2\nb,effusion,nodule", "later.csv")}
+    assert "'finding 2' also names findings" in desk.error(first, sheet=later)
+    later = {"stack": desk.save("image,finding,site\nb,effusion,x", "later.csv"), "where": {"site": "x"}}
+    assert "has a column 'site'" in desk.error(first, sheet=later)
+
+
+@pytest.mark.parametrize("heading", ["Observer", "Reader Name", "labeler"])
+def test_readers_vote_under_other_headings(desk, heading):
+    content = f"image,{heading},finding\na,A,nodule\na,B,effusion\na,C,effusion"
+    assert desk.labels(content) == {"a.dcm": (False, True)}
+
+
+def test_a_split_with_one_word_that_is_not_known_is_not_passed_over(desk):
+    content = "image,finding,Usage\na,nodule,{0}\nb,nodule,{0}\nc,nodule,{1}"
+    splits = [each.split for each in desk.match(content.format("train_val", "test")).annotations.values()]
+    assert splits == ["train", "train", "test"]
+    assert "row 4: column 'Usage' holds no split" in desk.error(content.format("train", "eval"))
+
+
+def test_a_pattern_for_folders_does_not_make_a_patient_of_each_file(desk):
+    images = [SourceImage("a.png", nameless=True)]
+    assert "finds no patient" in desk.error("image,finding\na,nodule", images=images, patient_in_path="^[^/]+")
+
+
+def test_a_zip_from_powershell_keeps_its_folders(tmp_path):
+    with zipfile.ZipFile(tmp_path / "images.zip", "w") as archive:
+        archive.writestr("p1\\", b"")
+        archive.writestr("p1\\a.png", b"pixels")
+    place = Location.of(tmp_path / "images.zip")
+    assert [file.path for file in archives.list_files(place)] == ["p1/a.png"]
+    assert archives.read_file(place, "p1/a.png") == b"pixels"
