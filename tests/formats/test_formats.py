@@ -59,5 +59,5 @@ def test_the_same_settings_find_a_checkpoint_and_go_on_from_it(storage, expected
     train_stage(stage, cohort, ALONE)
     first, second = stage.history().epochs
     assert (first,) == state.history.epochs
-    assert 0 < state.tally.steps * stage.schedule.batch_size < second.images == first.images
+    assert 0 < state.totals.steps * stage.schedule.batch_size < second.images == first.images
     assert stage.weights.exists()
