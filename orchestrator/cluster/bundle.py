@@ -86,7 +86,7 @@ def _plain(value: Any) -> Any:
 
 
 def _spell(parameter: Any, value: Any) -> Iterator[str]:
-    if value is None or (parameter.param_type_name == "option" and value == parameter.default):
+    if value is None or (value == parameter.default and parameter.name not in PATHS):
         return
     if isinstance(value, bool):
         yield from (parameter.opts if value else parameter.secondary_opts)[:1]
