@@ -23,7 +23,7 @@ LOADER = "workloads.prediction.served"
 # All that the loader imports. This project is not among them, since its code travels with the model.
 REQUIREMENTS = (
     *("imagecodecs", "mlflow", "numpy", "opencv-python-headless", "pandas", "pillow", "pyarrow"),
-    *("pydantic", "pydicom", "safetensors", "scipy", "timm", "torch", "torchvision"),
+    *("pydantic", "pydicom", "safetensors", "scipy", "timm", "torch", "torchvision", "xxhash"),
 )
 TYPES = {float: "double", bool: "boolean", int: "long"}
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 
 from workloads.cohort.burned_in import network_input
 from workloads.cohort.radiograph import Header, Polarity, Radiograph, ReadOptions, read_radiograph
-from workloads.errors import InputError
+from workloads.errors import Damaged, InputError
 from workloads.evaluation.localisation import peak
 from workloads.learning.model import SavedModel
 from workloads.learning.network import Network
@@ -78,6 +77,6 @@ def _load(model: SavedModel) -> Network:
     network = Network(model.network, len(model.findings))
     try:
         network.load(model.weights)
-    except (SafetensorError, RuntimeError) as error:
+    except (Damaged, RuntimeError) as error:
         raise InputError(f"{model.weights} is damaged, or another model's. Copy the model folder again.") from error
     return network.eval()
