@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from contextlib import suppress
+from http.client import responses
 
 from workloads.errors import CxrError, Damaged, InputError, suggestion
 from workloads.learning.recipe import ModelSettings
@@ -12,6 +13,14 @@ log = logging.getLogger(__name__)
 
 # The original ImageNet weights, which the paper and the recipes start from; timm's default for these is another set.
 TORCHVISION = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+# A repository's main branch can change. One that is not listed is fetched from there, once for each storage.
+REVISIONS = {
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet34.tv_in1k": "1b7b21cca82ff974d341713f777bf740c2db38c4",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "timm/convnext_tiny.fb_in22k_ft_in1k": "bc48a87f119bae1b06418f5340bfa97ef75d4609",
+    "timm/vit_small_patch14_dinov2.lvd142m": "4610ca143709d58a633b6397a74412c2c3842454",
+}
 HUB_SECONDS = 15
 
 
@@ -36,7 +45,7 @@ def find_weights(model: ModelSettings, storage: Location) -> Location | None:
     with suppress(FileNotFoundError, Damaged):
         if _is_sound(copy := storage / "weights" / _pointer(model, storage).read_json()):
             return copy
-    return _download(model.backbone)
+    return _download(_repository(model.backbone), "model.safetensors")
 
 
 def keep_weights(data: bytes, storage: Location) -> Location:
@@ -66,22 +75,30 @@ def _read(file: Location) -> bytes:
         ) from error
 
 
-def _download(backbone: str) -> Location:
+def _download(repository: str, name: str) -> Location:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
-    repository, name = _repository(backbone), "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):
+    revision = REVISIONS.get(repository, "main")
+    if isinstance(cached := try_to_load_from_cache(repository, name, revision=revision), str):
         return Location.of(cached)
-    log.info("Fetching %s from huggingface.co.", repository)
+    url = hf_hub_url(repository, name, revision=revision)
     try:
         # The download would retry for minutes where a firewall drops its packets.
-        get_hf_file_metadata(hf_hub_url(repository, name), timeout=HUB_SECONDS)
-        return Location.of(hf_hub_download(repository, name))
+        commit = get_hf_file_metadata(url, timeout=HUB_SECONDS).commit_hash
+        log.info("Fetching %s, revision %s, from the model hub.", repository, commit)
+        return Location.of(hf_hub_download(repository, name, revision=revision))
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise CxrError(
-            f"Cannot fetch the ImageNet weights {repository} ({type(error).__name__}). On a machine that can, "
-            f"download https://huggingface.co/{repository}/resolve/main/{name}, and set model.weights to that file."
+            f"Cannot fetch the weights {repository} ({_cause(error)}). On a machine that can, "
+            f"download {url}, and set model.weights to that file."
         ) from error
+
+
+def _cause(error: BaseException) -> str:
+    """The HTTP status tells a proxy's refusal from a missing file or a rate limit."""
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return f"HTTP {status} {responses.get(status, '')}".strip()
+    return _cause(error.__cause__) if error.__cause__ else type(error).__name__
 
 
 def _repository(backbone: str) -> str:
