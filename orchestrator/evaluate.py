@@ -13,6 +13,7 @@ from workloads.evaluation.scores import Scores
 from workloads.learning.model import SavedModel
 from workloads.report.card import model_card
 from workloads.report.report import Facts, render_report
+from workloads.storage import file_name
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,9 @@ def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
     report = render_report(cohort, evaluation, histories, facts, study.pictures)
     for name, content in report.files.items():
         (run.folder / name).write_bytes(content)
-    for position, centre in enumerate(evaluation.centres):
+    for centre in evaluation.centres:
         for name, content in report.centres[centre].items():
-            (run.folder / f"centres/{position}/{name}").write_bytes(content)
+            (run.folder / f"centres/{file_name(centre)}/{name}").write_bytes(content)
     if plan.model:
         for file in plan.model.folder.files():
             (run.model / file.path).write_bytes((plan.model.folder / file.path).read_bytes())

@@ -25,7 +25,7 @@ DESCRIPTION, RESULTS, SCORES, HISTORIES = "run.json", "results.json", "scores.np
 
 @dataclass(frozen=True)
 class Results:
-    centres: dict[str, Metrics]  # on the test split; a centre's pictures are under centres/<its position>/
+    centres: dict[str, Metrics]  # on the test split; a centre's pictures are under centres/<its name>/
     study: Metrics
     verdict: list[str]
     warnings: list[str] = field(default_factory=list)

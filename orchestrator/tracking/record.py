@@ -8,6 +8,7 @@ from orchestrator.tracking.experiment import Entry, Experiment
 from orchestrator.tracking.model import log_model
 from workloads.evaluation.history import Epoch, History, Validation
 from workloads.fingerprint import fingerprint
+from workloads.storage import file_name
 
 HEADLINE = ("auc/macro", "hit_rate/all")  # each centre's, on the training run too
 MOST_COLUMNS = 5  # centres in the table of runs
@@ -54,8 +55,8 @@ class RunRecorder:
 
     def _log_results(self, results: Results) -> None:
         files = [entry.path for entry in self._run.folder.files() if "/." not in f"/{entry.path}"]
-        for position, (centre, metrics) in enumerate(results.centres.items()):
-            own = f"centres/{position}/"
+        for centre, metrics in results.centres.items():
+            own = f"centres/{file_name(centre)}/"
             others = tuple(f"{other}: " for other in results.centres if other != centre)
             self._children[centre].note(line for line in results.verdict if not line.startswith(others))
             self._children[centre].log_once(metrics)

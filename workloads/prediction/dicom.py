@@ -101,7 +101,7 @@ def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
     """The maps of the findings that were called, as one so that the anatomy still shows, with numbered peaks."""
     called = {finding: cells for finding, cells in prediction.maps.items() if prediction.positive[finding]}
     heats = [heat(cells, *cells.shape[::-1]) for cells in called.values()]
-    picture = with_map(picture, np.max(heats, axis=0), positive=True) if called else picture.copy()
+    picture = with_map(picture, np.max(heats, axis=0), probability=1) if called else picture.copy()
     line = max(min(picture.shape[:2]) // 32, 12)
     numbers, legend = defaultdict(list), []
     for number, (finding, cells) in enumerate(called.items(), 1):

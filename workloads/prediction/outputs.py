@@ -27,7 +27,7 @@ def outputs(image: Read, prediction: Prediction, wanted: Wanted, model: str) -> 
     picture = in_grey(image.pixels)
     if wanted.overlays:
         for finding, activation in prediction.maps.items():
-            drawn = cv2.cvtColor(with_map(picture, activation, prediction.positive[finding]), cv2.COLOR_RGB2BGR)
+            drawn = cv2.cvtColor(with_map(picture, activation, prediction.probabilities[finding]), cv2.COLOR_RGB2BGR)
             coded = cv2.imencode(".jpg", drawn, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
             yield f"{file_name(finding)}.jpg", coded.tobytes()
     if image.origin:

@@ -12,21 +12,24 @@ from matplotlib.figure import Figure
 from workloads.cohort.store import Cohort
 from workloads.evaluation.localisation import lesion_mask, lesions_of
 from workloads.evaluation.sample import Sample
-from workloads.report.choosing import Shown
+from workloads.report.choosing import Shown, standing
 from workloads.report.drawing import MUTED, label
-from workloads.report.overlay import in_grey, outlined, with_map
+from workloads.report.overlay import in_grey, in_proportion, outlined, with_map
 from workloads.report.shown import shown_pixels
 
 TILE = 224  # pixels, of the longer side
 GAP = 4
 SHEET_DPI = 100
+KEY = "Original, any drawn lesion, and map. A peak goes from clear through purple to yellow as the probability rises."
 
 
 @dataclass(frozen=True, eq=False)
 class Strip:
-    """One image as a row of tiles: the original, its lesions, and a map for each model."""
+    """One image as a row of tiles: the original, its lesions if any are drawn, and a map for each model."""
 
+    image_id: str
     finding: str
+    standing: str  # among the first model's hits, misses or false alarms
     truth: str
     calls: tuple[str, ...]  # for each map
     tiles: tuple[np.ndarray, ...]  # RGB
@@ -45,25 +48,26 @@ class Strip:
 def strip(cohort: Cohort, samples: Sequence[Sample], shown: Shown) -> Strip:
     """`samples` are the same images as scored by each model."""
     case, finding = samples[0].cases[shown.case], samples[0].findings[shown.finding]
-    original = _radiograph(shown_pixels(cohort, case), case.rows or 1, case.columns or 1)
+    original = in_grey(in_proportion(shown_pixels(cohort, case), case.rows, case.columns, TILE))
     lesions = lesions_of(case, finding)
     mask = lesion_mask(lesions)
     maps, calls = [], []
     for sample in samples:
         probability, threshold = sample.probabilities[shown], sample.thresholds[shown.finding]
         positive = probability >= threshold
-        maps.append(outlined(with_map(original, sample.map(*shown), positive), mask, 1))
+        maps.append(outlined(with_map(original, sample.map(*shown), probability), mask, 1))
         calls.append(
             f"called {'positive' if positive else 'negative'} at {probability:.3f} (threshold {threshold:.3f})"
         )
     present = "present" if lesions else "present, not drawn"
-    tiles = tuple(map(_squared, (original, outlined(original, mask, 2), *maps)))
-    return Strip(finding, present if samples[0].labels[shown] == 1 else "absent", tuple(calls), tiles)
+    truth = {1: present, 0: "absent"}.get(samples[0].labels[shown], "unknown")
+    tiles = tuple(map(_squared, (original, *([outlined(original, mask, 2)] if lesions else []), *maps)))
+    return Strip(case.image_id, finding, standing(samples[0], shown), truth, tuple(calls), tiles)
 
 
 def sheet(title: str, strips: Sequence[Strip]) -> Figure:
     """Strips of one model in two columns, to be saved at SHEET_DPI."""
-    top, margin, width, height = 56, 16, 3 * (TILE + GAP) + 16, TILE + 34
+    top, margin, width, height = 56, 16, 3 * (TILE + GAP) + 16, TILE + 50
     size = margin + 2 * width, top + max(ceil(len(strips) / 2) * height, 30)
     figure = Figure((size[0] / SHEET_DPI, size[1] / SHEET_DPI), SHEET_DPI)
     canvas = np.full((size[1], size[0], 3), 255, np.uint8)
@@ -72,18 +76,15 @@ def sheet(title: str, strips: Sequence[Strip]) -> Figure:
         figure.text(x / size[0], 1 - y / size[1], text, size=points, color=colour)
 
     write(margin, 24, title, 12)
-    write(margin, 44, "Original, drawn lesion, map." if strips else "There is no such test image.", 9, MUTED)
+    write(margin, 44, KEY if strips else "There is no such test image.", 9, MUTED)
     for i, one in enumerate(strips):
         x, y = margin + i % 2 * width, top + i // 2 * height
-        canvas[y : y + TILE, x : x + 3 * (TILE + GAP)] = one.pixels
-        write(x, y + TILE + 17, f"{label(one.finding)}: {one.truth}; {one.calls[0]}")
+        canvas[y : y + TILE, x : x + len(one.tiles) * (TILE + GAP)] = one.pixels
+        name = ", ".join(filter(None, (label(one.finding), one.standing)))
+        write(x, y + TILE + 17, f"{name}: {one.truth}; {one.calls[0]}")
+        write(x, y + TILE + 33, f"image {one.image_id}", 8, MUTED)
     figure.figimage(canvas, zorder=-1)
     return figure
-
-
-def _radiograph(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    size = [max(round(TILE * side / max(rows, columns)), 1) for side in (columns, rows)]
-    return in_grey(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
 
 
 def _squared(picture: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from workloads.report.peaks import peak_chart
 
 PAGE = "report.html"
 GALLERY_TITLES = {
-    "fixed": "Fixed cases",
+    "fixed_cases": "Fixed cases",
     "hits": "Hits",
     "misses": "Misses",
     "false_alarms": "False alarms",
@@ -81,7 +81,7 @@ def render_report(
             title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
             peaks[name] = finished(peak_chart(title, cohort, sample, pictures))
             files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
-            files[name]["cam_peaks.png"] = peaks[name].png
+            files[name]["peaks.png"] = peaks[name].png
             if name in drawn:
                 strips[name] = shown
     page = render(
@@ -145,7 +145,7 @@ def _centre_files(
         "reliability.png": to_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
     } | {
         # Not in a folder: MLflow's Compare page lists only the files at the top.
-        f"cam_{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)
+        f"{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)
         for kind, shown in strips.items()
     }
 

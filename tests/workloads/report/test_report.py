@@ -82,7 +82,7 @@ def test_the_page_shows_the_numbers_that_are_logged(report, evaluation):
 
 def test_no_identifier_path_or_date_reaches_a_page(cohort, report, comparison_page):
     for page in (report.files["report.html"].decode(), comparison_page.decode()):
-        assert not {name for c in cohort.cases for name in (c.image_id, c.patient)} & set(re.findall(r"\w+", page))
+        assert not {case.patient for case in cohort.cases} & set(re.findall(r"\w+", page))
         assert cohort.location.parent.parent.path not in page
         assert not re.search(r"\d{4}-\d\d-\d\d", page)
 
@@ -118,6 +118,21 @@ def test_each_gallery_holds_what_its_title_says(evaluation):
     for kind, expected in {"hits": (1, True), "misses": (1, False), "false_alarms": (0, True)}.items():
         assert {(sample.labels[shown], called[shown]) for shown in chosen[kind]} == {expected}
     assert min(sample.labels[shown.case, :-1].sum() for shown in chosen["several_findings"]) > 1
+
+
+def test_the_worst_misses_are_shown_drawn_or_not_with_their_ids_and_places(cohort, evaluation, report):
+    sample = evaluation.sample.at("AMC")
+    missed = (sample.labels[:, 0] == 1) & (sample.probabilities[:, 0] < sample.thresholds[0])
+    worst = sorted(np.flatnonzero(missed), key=lambda case: sample.probabilities[case, 0])
+    place, first = next((n, case) for n, case in enumerate(worst, 1) if not sample.cases[case].burned_in)
+    said = rf"nodule ?, miss {place} of {len(worst)}: present; [^:]*? image {sample.cases[first].image_id}"
+    assert re.search(said, words(report.files["report.html"]))
+
+    undrawn = replace(
+        sample, cases=tuple(replace(c, lesions=()) if i == first else c for i, c in enumerate(sample.cases))
+    )
+    assert galleries(undrawn)["misses"][0] == (first, 0)
+    assert [len(strip(cohort, [each], Shown(first, 0)).tiles) for each in (sample, undrawn)] == [3, 2]
 
 
 def test_lesion_and_peak_land_on_the_picture_at_its_own_aspect_ratio(tmp_path):

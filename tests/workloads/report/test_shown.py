@@ -20,7 +20,7 @@ from workloads.phantom.exposure import expose
 from workloads.report import shown
 from workloads.report.comparison import render_comparison
 from workloads.report.contact_sheet import contact_sheet
-from workloads.report.report import Facts, render_report
+from workloads.report.report import GALLERY_TITLES, Facts, render_report
 from workloads.storage import Location
 
 FINDINGS, SIZE = ("nodule",), 160
@@ -62,7 +62,7 @@ def test_no_page_shows_a_name_that_it_would_show_uncovered(cohort, monkeypatch, 
     report, comparison = pages(cohort)
     pictures = (
         contact_sheet(cohort, "A"),
-        report.centres["A"]["cam_fixed.png"],
+        report.centres["A"]["fixed_cases.png"],
         first_tile(report.files["report.html"]),
         first_tile(comparison),
     )
@@ -73,4 +73,4 @@ def test_without_pictures_no_pixel_is_read(cohort, monkeypatch):
     monkeypatch.delattr(Cohort, "pixels")
     report, comparison = pages(cohort, pictures=False)
     assert b"image/jpeg" not in report.files["report.html"] + comparison
-    assert [name for name in report.centres["A"] if name.startswith("cam_")] == ["cam_peaks.png"]
+    assert not {f"{kind}.png" for kind in GALLERY_TITLES} & set(report.centres["A"])
