@@ -1,4 +1,8 @@
-"""Who is imaged, where, on which machine and with what findings. No pixel is drawn here."""
+"""Who is imaged, where, on which machine and with what findings. No pixel is drawn here.
+
+Two things are planted for the demo to find. As in the paper, the second centre's nodules are harder: most are small.
+And a few labels are wrong.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +12,7 @@ from workloads.phantom.anatomy import Build
 from workloads.phantom.findings import FINDINGS
 
 RETURNING_EVERY = 8  # one image in so many is a further image of the patient before
+MISLABELLED_EVERY = 50
 AP_SHARE = 0.2
 
 
@@ -30,6 +35,7 @@ class Centre:
     healthy: int
     abnormal: int
     positives: tuple[int, ...]  # in the order of FINDINGS
+    nodule_sizes: tuple[float, float, float]  # the shares of small, medium and large
     machines: tuple[Machine, ...]
 
     @property
@@ -42,6 +48,7 @@ AMC = Centre(
     healthy=6069,
     abnormal=3417,
     positives=(944, 550, 280, 1364, 331),
+    nodule_sizes=(0.2, 0.5, 0.3),
     machines=(
         Machine("Synthetic Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.028),
         Machine("Synthetic Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.04),
@@ -52,6 +59,7 @@ SNUBH = Centre(
     healthy=1035,
     abnormal=4404,
     positives=(1189, 853, 1009, 998, 944),
+    nodule_sizes=(0.75, 0.15, 0.1),
     machines=(
         Machine("Synthetic Vendor C", aspect=1.15, bits=14, contrast=3.5, noise=0.055, inverted=True, jpeg=True),
     ),
@@ -79,6 +87,8 @@ class Exam:
     machine: Machine
     view: str
     findings: tuple[str, ...]
+    nodule_size: int  # 0, 1 or 2, if it has one
+    labels: tuple[str, ...]  # the findings that its centre's sheet lists
 
     @property
     def file(self) -> str:
@@ -96,8 +106,16 @@ def plan_exams(images: int, seed: int) -> list[Exam]:
             patient = exams[-1].patient if returning else _patient(rng, last + 1)
             machine = centre.machines[index % len(centre.machines)]
             view = "AP" if rng.random() < AP_SHARE else "PA"
-            exams.append(Exam(len(exams) + 1, centre, patient, machine, view, findings))
+            size = int(rng.choice(3, p=centre.nodule_sizes))
+            mislabelled = index % MISLABELLED_EVERY == MISLABELLED_EVERY - 1
+            labels = _mistaken(rng, findings) if mislabelled else findings
+            exams.append(Exam(len(exams) + 1, centre, patient, machine, view, findings, size, labels))
     return exams
+
+
+def _mistaken(rng: np.random.Generator, findings: tuple[str, ...]) -> tuple[str, ...]:
+    """A finding is left out, or a healthy chest is given one."""
+    return findings[:-1] if findings else (str(rng.choice(list(FINDINGS))),)
 
 
 def _patient(rng: np.random.Generator, number: int) -> Patient:

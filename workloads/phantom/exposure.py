@@ -12,7 +12,7 @@ def expose(exam: Exam, seed: int, rows: int) -> tuple[np.ndarray, list[Box]]:
     rng = np.random.default_rng([seed, exam.number])
     machine = exam.machine
     chest = healthy_chest(rng, exam.patient.build, rows, round(rows * machine.aspect), exam.view)
-    boxes = add_findings(rng, chest, exam.findings)
+    boxes = add_findings(rng, chest, exam.findings, exam.nodule_size)
     slope, middle = machine.contrast * rng.uniform(0.92, 1.08), rng.uniform(0.5, 0.56)
     tone = 1 / (1 + np.exp(slope * (middle - chest.shadow())))
     grain = machine.noise * (rng.random(tone.shape, np.float32) - 0.5)

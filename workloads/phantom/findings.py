@@ -1,6 +1,7 @@
 """The five findings. Each alters one lung of a chest, and returns the pixels that its lesion covers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +10,8 @@ import numpy as np
 from workloads.phantom.anatomy import LEFT, RIGHT, Chest, Lung
 from workloads.phantom.canvas import ellipse, smooth, tree
 
-NODULE_DIAMETERS_MM = [(20, 26), (35, 44), (56, 60)]  # clear of 3 and 5 cm at any patient's scale
+NODULE_DIAMETERS_MM = [(6, 13), (35, 44), (56, 60)]  # clear of 3 and 5 cm at any patient's scale
+OPAQUE_MM = 24  # a smaller nodule is fainter, in proportion
 
 
 class Box(NamedTuple):
@@ -22,28 +24,33 @@ class Box(NamedTuple):
     height: int
 
 
-def add_findings(rng: np.random.Generator, chest: Chest, findings: tuple[str, ...]) -> list[Box]:
-    """Draw at most two findings, in different lungs so that neither hides the other."""
+def add_findings(rng: np.random.Generator, chest: Chest, findings: tuple[str, ...], nodule_size: int = 1) -> list[Box]:
+    """Draw at most two findings, in different lungs so that neither hides the other.
+
+    `nodule_size` is a place in NODULE_DIAMETERS_MM.
+    """
+    draw = FINDINGS | {"nodule": partial(_nodule, size=nodule_size)}
     if len(findings) == 1 and rng.random() < BILATERAL.get(findings[0], 0):
         findings *= 2
     boxes = []
     for finding, side in zip(findings, rng.permutation([RIGHT, LEFT]), strict=False):
-        lesion = FINDINGS[finding](rng, chest, chest.lungs[side])
+        lesion = draw[finding](rng, chest, chest.lungs[side])
         boxes.append(Box(finding, *cv2.boundingRect(lesion.astype(np.uint8))))
     return boxes
 
 
-def _nodule(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:
+def _nodule(rng: np.random.Generator, chest: Chest, lung: Lung, size: int = 1) -> np.ndarray:
     """A sharp, round, slightly lobed ball."""
-    radius = rng.uniform(*NODULE_DIAMETERS_MM[rng.choice(3, p=(0.4, 0.4, 0.2))]) / 2
+    radius = rng.uniform(*NODULE_DIAMETERS_MM[size]) / 2
     lowest = lung.dome - 50 if lung.side == RIGHT else 135  # above the heart
     centre = lung.across(rng.uniform(45 + radius, lowest), 0.63 + rng.uniform(-1, 1) * (34 - radius) / 150)
     lobes = 1 + 0.04 * np.sin(np.linspace(0, 2 * np.pi, 32) * rng.integers(3, 6) + rng.uniform(0, 6))
     ball = chest.canvas.fill([ellipse(centre, radius * lobes[:, None])])
     thickness = ball * (0.45 + 0.55 * chest.canvas.blur(ball, radius / 3))
-    chest.markings *= 1 - 0.7 * ball
-    chest.air -= rng.uniform(0.88, 1) * thickness
-    return ball > 0.5
+    opacity = min(2 * radius / OPAQUE_MM, 1)
+    chest.markings *= 1 - 0.7 * opacity * ball
+    chest.air -= rng.uniform(0.88, 1) * opacity * thickness
+    return ball >= ball.max() / 2
 
 
 def _consolidation(rng: np.random.Generator, chest: Chest, lung: Lung) -> np.ndarray:

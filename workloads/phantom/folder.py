@@ -10,10 +10,11 @@ from workloads.errors import InputError
 from workloads.phantom.cohort import Exam, plan_exams
 from workloads.phantom.dicom import dicom_file
 from workloads.phantom.exposure import expose
-from workloads.phantom.sheets import SHEETS, STUDY, sheets
+from workloads.phantom.sheets import SHEETS, sheets, study
 from workloads.storage import UNFINISHED, Location
 
 LIMITS = {"images": (20, 99_999), "seed": (0, 2**64 - 1), "rows": (64, 4096)}
+VERSION = 2  # raise it when the same settings would give other files
 MARKER = "phantom.json"  # written first: says whose folder this is, and what it is to hold
 LOCK = ".phantom.lock"
 STUDY_FILE = "study.yaml"  # written last
@@ -21,7 +22,7 @@ STUDY_FILE = "study.yaml"  # written last
 
 def write_phantom(
     folder: Path,
-    images: int = 1000,
+    images: int = 1400,
     seed: int = 0,
     rows: int = 320,
     advance: Callable[[int, int], None] = lambda done, total: None,
@@ -31,7 +32,7 @@ def write_phantom(
     for name, (least, most) in LIMITS.items():
         if not least <= settings[name] <= most:
             raise InputError(f"The phantom's {name} is {settings[name]}. Choose from {least} to {most}.")
-    marker = json.dumps(settings)
+    marker = json.dumps(settings | {"version": VERSION})
     try:
         _refuse_foreign(folder, marker)  # before the lock, which would leave a file there
         folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +50,7 @@ def _refuse_foreign(folder: Path, marker: str) -> None:
     if names and MARKER not in names:
         raise InputError(f"{folder} holds {names[0]}, which is no part of a phantom. Choose an empty folder.")
     if names and (folder / MARKER).read_bytes() != marker.encode():
-        raise InputError(f"{folder / MARKER} holds other settings than {marker}. Choose an empty folder, or use those.")
+        raise InputError(f"{folder / MARKER} holds other settings than {marker}. Choose an empty folder.")
 
 
 def _complete(
@@ -68,7 +69,7 @@ def _complete(
         picture, lesions[exam] = expose(exam, seed, rows)
         _write_new(path, dicom_file(exam, picture, marker))
         advance(len(lesions), len(exams))
-    for name, text in (sheets(lesions) | {STUDY_FILE: STUDY}).items():
+    for name, text in (sheets(lesions) | {STUDY_FILE: study(len(exams))}).items():
         _write_new(folder / name, text.encode())
 
 

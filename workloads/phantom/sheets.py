@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
-from workloads.phantom.cohort import AMC, SNUBH, Exam
+from workloads.phantom.cohort import AMC, MISLABELLED_EVERY, SNUBH, Exam
 from workloads.phantom.findings import FINDINGS, Box
 
 SNUBH_WORDS = dict(zip(FINDINGS, ("Nodule", "Airspace opacity", "ILD", "Effusion", "PTX"), strict=True))
@@ -15,6 +15,8 @@ STUDY = f"""\
 # A synthetic cohort: every image was drawn by a program, and none comes from a person or a hospital.
 # The centres borrow only their names and prevalences from Park et al. 2019.
 # Results on it show that the pipeline works, and say nothing of accuracy on patients.
+# Most of SNUBH's nodules are small, and one image in {MISLABELLED_EVERY} has a wrong label.
+# Each centre's corrections.csv lists those: `corrections: amc/corrections.csv` under AMC applies it.
 name: phantom
 findings: [{", ".join(FINDINGS)}]
 
@@ -38,30 +40,47 @@ centres:
 model: {{backbone: resnet18, image_size: 128}}
 train: {{whole: {{epochs: 6}}}}  # drawn lesions are quick to learn
 """
-SHEETS = ("amc/labels.csv", "amc/lesions.csv", "snubh/labels.csv", "snubh/lesions.csv")
+SHEETS = tuple(
+    f"{centre.folder}/{name}.csv" for centre in (AMC, SNUBH) for name in ("labels", "lesions", "corrections")
+)
+LARGE_COHORT = 1200
+LARGE_SPLIT = "split: {train: 0.45, validation: 0.1, test: 0.45}  # enough test patients to compare the centres\n"
+
+
+def study(images: int) -> str:
+    return STUDY + LARGE_SPLIT * (images >= LARGE_COHORT)
 
 
 def sheets(lesions: Mapping[Exam, Sequence[Box]]) -> dict[str, str]:
-    """The text of each of SHEETS."""
+    """The text of each of SHEETS. A finding that the label misses is not drawn either."""
     amc, snubh = ([exam for exam in lesions if exam.centre == centre] for centre in (AMC, SNUBH))
+    drawn = {exam: [box for box in boxes if box.finding in exam.labels] for exam, boxes in lesions.items()}
     texts = (
         _csv(("image", "patient", *FINDINGS), map(_flags, amc)),
-        _csv(("image", *Box._fields), ((exam.file, *box) for exam in amc for box in lesions[exam])),
+        _csv(("image", *Box._fields), ((exam.file, *box) for exam in amc for box in drawn[exam])),
+        _corrections(amc),
         _csv(("File", "Patient ID", "Impression"), map(_impression, snubh)),
         _csv(
             ("image", *Box._fields),
-            ((exam.file, SNUBH_WORDS[box.finding], *box[1:]) for exam in snubh for box in lesions[exam]),
+            ((exam.file, SNUBH_WORDS[box.finding], *box[1:]) for exam in snubh for box in drawn[exam]),
         ),
+        _corrections(snubh),
     )
     return dict(zip(SHEETS, texts, strict=True))
 
 
+def _corrections(exams: Sequence[Exam]) -> str:
+    wrong = ((exam, finding) for exam in exams for finding in {*exam.findings} ^ {*exam.labels})
+    rows = ((exam.file, finding, int(finding in exam.findings)) for exam, finding in wrong)
+    return _csv(("image", "finding", "corrected_label"), rows)
+
+
 def _flags(exam: Exam) -> tuple[object, ...]:
-    return exam.file, exam.patient.identifier, *(int(finding in exam.findings) for finding in FINDINGS)
+    return exam.file, exam.patient.identifier, *(int(finding in exam.labels) for finding in FINDINGS)
 
 
 def _impression(exam: Exam) -> tuple[object, ...]:
-    words = "|".join(SNUBH_WORDS[finding] for finding in exam.findings)
+    words = "|".join(SNUBH_WORDS[finding] for finding in exam.labels)
     return exam.file, exam.patient.identifier, words or SNUBH_HEALTHY
 
 

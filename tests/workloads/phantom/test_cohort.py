@@ -21,6 +21,14 @@ def test_prevalences_are_the_papers_whatever_the_seed(seed):
         assert any(len(label) > 1 for label in labels)
 
 
+def test_most_nodules_are_small_at_one_centre_only_and_a_few_labels_are_wrong():
+    exams = plan_exams(1400, 0)
+    sizes = [[e.nodule_size for e in exams if e.centre == centre and "nodule" in e.findings] for centre in CENTRES]
+    assert [set(each) for each in sizes] == [{0, 1, 2}] * 2  # or the size could not be told from the centre
+    assert sizes[0].count(0) / len(sizes[0]) < 0.3 < 0.7 < sizes[1].count(0) / len(sizes[1])
+    assert Counter(len({*exam.findings} ^ {*exam.labels}) for exam in exams) == {0: 1372, 1: 28}
+
+
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(images=st.integers(20, 130), seed=st.integers(0, 2**64 - 1))
 def test_even_a_small_cohort_has_every_finding_the_healthy_and_returning_patients(images, seed):

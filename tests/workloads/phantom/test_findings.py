@@ -7,12 +7,12 @@ from workloads.phantom.findings import FINDINGS, add_findings
 ROWS = 128
 
 
-def draw(seed, findings):
+def draw(seed, findings, nodule_size=1):
     """What the findings add to a healthy chest's shadow, and their boxes."""
     rng = np.random.default_rng(seed)
     chest = healthy_chest(rng, Build.draw(rng, female=seed % 2 == 0), ROWS, 140, "PA" if seed % 3 else "AP")
     before = chest.shadow()
-    boxes = add_findings(rng, chest, findings)
+    boxes = add_findings(rng, chest, findings, nodule_size)
     return chest.shadow() - before, boxes
 
 
@@ -38,10 +38,16 @@ def test_only_a_pneumothorax_darkens_the_lung(finding):
 
 
 def test_nodules_are_round_and_come_in_three_sizes():
-    boxes = [box for seed in range(30) for box in draw(seed, ("nodule",))[1]]
-    assert all(0.7 < box.width / box.height < 1.4 for box in boxes)
+    boxes = [box for seed in range(30) for box in draw(seed, ("nodule",), seed % 3)[1]]
+    assert all(box.width and abs(box.width - box.height) <= max(1, 0.3 * box.height) for box in boxes)
     sizes_mm = [max(box.width, box.height) * FIELD_MM / ROWS for box in boxes]
     assert set(np.digitize(sizes_mm, [30, 50])) == {0, 1, 2}
+
+
+def test_a_small_nodule_is_there_but_faint():
+    for seed in range(6):
+        small, large = (draw(seed, ("nodule",), size)[0].max() for size in (0, 2))
+        assert 0.03 < small < 0.7 * large
 
 
 def test_two_findings_lie_in_different_lungs():
