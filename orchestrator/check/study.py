@@ -157,7 +157,7 @@ def _estimate(inventory: Inventory, sheets: Sheets) -> Remarks:
         yield "warning", f"{name}: no radiograph is among the files read. `cxr inspect` says why of any file."
         return
     # Lesions and split lists need every image, and an unread file may be no image at all.
-    labels_alone = replace(sheets, lesions=None, split_lists=[])
+    labels_alone = replace(sheets, lesions=None, split_lists=[], corrections=None)
     matched = labels_alone.match([*map(as_source, read), *(SourceImage(file.path) for file in unread)])
     if lacking := sum(path not in matched.annotations for path in sound):
         yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"

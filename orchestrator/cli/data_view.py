@@ -26,6 +26,8 @@ def show_cohort(done: "Ingested") -> None:
         for finding, figures in centre["agreement"].items():
             kappa = "" if figures["kappa"] is None else f", Fleiss' kappa {figures['kappa']:.2f}"
             _line("readers", f"{finding}: all agree on {figures['unanimous']:.0%} of images{kappa}")
+        if any(centre["corrected"].values()):
+            _line("corrected", ", ".join(f"{count:,} in {split}" for split, count in centre["corrected"].items()))
         for each in centre["left_out"]:
             _line(each["verdict"], f"{each['files']:,}: {each['reason']}")
         for problem in centre["problems"]:

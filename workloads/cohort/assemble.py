@@ -14,6 +14,7 @@ from workloads.cohort.radiograph import NO_PATIENT
 from workloads.cohort.radiograph.content import is_accepted
 from workloads.cohort.radiograph.reasons import LOOKS_LATERAL, OTHER_FORMAT
 from workloads.cohort.sheets import Annotation, Matched, Problem, Sheets, SourceImage
+from workloads.cohort.sheets.records import Corrected
 from workloads.cohort.sheets.words import LATERAL, PERHAPS_LATERAL
 from workloads.cohort.split import SplitSettings
 from workloads.cohort.store import Address
@@ -82,12 +83,13 @@ def assemble(
 ) -> Assembly:
     """`records` are by centre and sorted by path; of several copies of a picture the first is kept."""
     assembly = Assembly(settings, {name: each.centre for name, each in sheets.items()})
-    copies = []
+    copies, corrected = [], Corrected()
     for centre in sorted(records):
         matched = sheets[centre].match([as_source(record) for record in records[centre]])
         reports = [_first_report(centre, record, matched) for record in records[centre]]
         labelled, assembly.joined[centre] = _labelled(records[centre], reports, matched, sheets[centre], pseudonym)
         copies += labelled
+        corrected |= matched.corrected
         assembly.doubted[centre] = [
             Doubted(report.path, record.picture, matched.annotations[report.path].labels)
             for record, report in zip(records[centre], reports, strict=True)
@@ -101,7 +103,7 @@ def assemble(
     for same in _grouped(copies, lambda copy: copy.picture.image_id):
         if ordered := _keep_one(same, placement):
             assembly.copies[ordered[0].picture.image_id] = ordered
-            assembly.cases.append(_as_case(ordered, placement, sheets[ordered[0].report.centre].findings))
+            assembly.cases.append(_as_case(ordered, placement, sheets[ordered[0].report.centre].findings, corrected))
     return assembly
 
 
@@ -212,9 +214,10 @@ def agreed_labels(same: Sequence[Copy]) -> tuple[tuple[bool | None, ...], bool]:
     return tuple(vote.pop() if len(vote) == 1 else None for vote in votes), disputed
 
 
-def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str]) -> Case:
+def _as_case(same: Sequence[Copy], placement: Placement, findings: Sequence[str], corrected: Corrected) -> Case:
+    """Corrections come after the split, so they move no patient."""
     report, header, row = same[0].report, same[0].picture.header, same[0].annotation
-    labels, _ = agreed_labels(same)
+    labels = tuple(corrected.get((report.image_id, i), label) for i, label in enumerate(agreed_labels(same)[0]))
     present = {finding for finding, label in zip(findings, labels, strict=True) if label}
     drawn = next((copy for copy in same if copy.annotation.lesions), same[0])
     lesions = map(drawn.picture.header.orientation.upright_lesion, drawn.annotation.lesions)

@@ -54,6 +54,14 @@ class LesionColumns(Settings):
     mask: str | None = Field(None, description="The path of a mask, relative to the sheet, or run lengths.")
 
 
+class CorrectionColumns(Settings):
+    """The headings of a sheet of corrections. One that is left out is looked for under its own name."""
+
+    image: str | None = Field(None, description=IMAGE_COLUMN)
+    finding: str | None = Field(None, description="The finding whose label is corrected.")
+    corrected_label: str | None = Field(None, description="1, 0, or ? for unknown. A blank corrects nothing.")
+
+
 class TableFile(Settings):
     file: Place = Field(description="A CSV, TSV, Excel or Parquet file, or an annotation tool's export.")
     encoding: str = Field("utf-8-sig", description="The encoding of a text file, such as cp949 or utf-16.")
@@ -75,7 +83,7 @@ class JoinedSheet(TableFile):
 
 
 class SheetFile(TableFile):
-    """What both kinds of sheet have. A path alone stands for `file`, and a list of paths for `file` and `stack`."""
+    """What all kinds of sheet have. A path alone stands for `file`, and a list of paths for `file` and `stack`."""
 
     stack: Places = Field((), description="Further files of the same kind, whose rows are added.")
     join: Annotated[tuple[JoinedSheet, ...], BeforeValidator(_as_list)] = Field(
@@ -126,6 +134,10 @@ class LesionSheet(SheetFile):
     more_images: bool = Field(False, description="The sheet also covers images that are not in this centre.")
 
 
+class CorrectionSheet(SheetFile):
+    columns: CorrectionColumns = Field(default_factory=CorrectionColumns, description="The sheet's own headings.")
+
+
 class SplitLists(Settings):
     """Files that name each split's images, one on a line."""
 
@@ -142,6 +154,7 @@ class Centre(Settings):
     images: Place = Field(description="The folder or ZIP of DICOM, PNG or JPEG files, searched to any depth.")
     labels: LabelSheet = Field(description="The label sheet: its path, or `file` with further settings.")
     lesions: LesionSheet | None = Field(None, description="Points, boxes, polygons or masks of the lesions.")
+    corrections: CorrectionSheet | None = Field(None, description="Labels that replace those of the label sheet.")
     splits: SplitLists | Literal["drawn"] | None = Field(
         None, description="Lists of each split's images, or `drawn` to pass over any split that is given."
     )
@@ -189,6 +202,6 @@ class Centre(Settings):
     @property
     def sheet_files(self) -> list[Location]:
         """Every file that the settings name."""
-        sheets = [sheet for sheet in (self.labels, self.lesions) if sheet]
+        sheets = [sheet for sheet in (self.labels, self.lesions, self.corrections) if sheet]
         lists = [file for _, files in self.splits for file in files] if isinstance(self.splits, SplitLists) else []
         return [*(each.file for sheet in sheets for each in (*sheet.parts, *sheet.join)), *lists]

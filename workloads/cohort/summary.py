@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import ne
 from typing import Any
 
 from workloads.cohort.assemble import (
@@ -25,6 +26,11 @@ MAX_QUARANTINED_SHARE = 0.25  # of a centre's files that are not skipped
 FEW_FILES = 4  # this many bad files never stop a job, however small
 ROWS_SHOWN = 20
 CROWDED_PATIENT = 0.2  # the share of a centre's images above which one patient id is probably a placeholder
+
+FLATTERED = (
+    "The sheet of corrections changes {:,} of its test labels. If they were chosen by looking at a model's errors, "
+    "the test results are too good, since the wrong labels that the model agreed with remain."
+)
 
 Summary = dict[str, Any]
 
@@ -52,8 +58,10 @@ def summarise(assembly: Assembly, findings: Sequence[str], centres: Sequence[str
             "problems": merge_problems(assembly.problems[centre]),
             "split_given": _split_given(cases[centre], copies[centre]),
             "agreement": (agreed := _agreement(copies[centre], findings)),
+            "corrected": (corrected := _corrected(cases[centre], copies[centre])),
             "picture_check": (checked := count_doubted(assembly.doubted[centre], cases[centre], findings)),
             "notes": [
+                *[FLATTERED.format(corrected["test"])] * bool(corrected["test"]),
                 *doubt_notes(checked),
                 *_notes(cases[centre], copies[centre]),
                 *_setting_notes(assembly, centre, copies[centre], agreed),
@@ -151,6 +159,14 @@ def _split_given(cases: Sequence[Case], copies: Sequence[Sequence[Copy]]) -> str
     if not all(given) or not given:
         return "part" if any(given) else "none"
     return "all" if given == [case.split for case in cases] else "test"
+
+
+def _corrected(cases: Sequence[Case], copies: Sequence[Sequence[Copy]]) -> dict[str, int]:
+    """By split, the labels that differ from the label sheet's."""
+    counts: dict[str, int] = dict.fromkeys(SPLITS, 0)
+    for case, same in zip(cases, copies, strict=True):
+        counts[case.split] += sum(map(ne, case.labels, agreed_labels(same)[0]))
+    return counts
 
 
 def _agreement(copies: Sequence[Sequence[Copy]], findings: Sequence[str]) -> Summary:

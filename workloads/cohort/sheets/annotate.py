@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from workloads.cohort.centre import Centre, SheetFile
+from workloads.cohort.sheets.corrections import Corrections, read_corrections
 from workloads.cohort.sheets.faults import Faults, SheetError
 from workloads.cohort.sheets.labels import LabelRows, merge, read_labels
 from workloads.cohort.sheets.lesions import LesionRows, read_lesions
@@ -27,13 +28,15 @@ def read_sheets(name: str, centre: Centre, findings: Sequence[str]) -> "Sheets":
     """Read and check all that needs no images, so that a bad sheet fails before anything is decoded."""
     vocabulary, errors = Vocabulary.of(name, centre, findings), list[SheetError]()
     labels = _attempt(errors, read_labels, centre, vocabulary, _faults(name, "label", centre.labels))
-    lesions = None
+    lesions = corrections = None
     if centre.lesions:
         lesions = _attempt(errors, read_lesions, centre.lesions, vocabulary, _faults(name, "lesion", centre.lesions))
+    if sheet := centre.corrections:
+        corrections = _attempt(errors, read_corrections, sheet, vocabulary, _faults(name, "correction", sheet))
     lists = _attempt(errors, read_split_lists, name, centre)
     if errors or not labels:
         raise SheetError.of(errors)
-    return Sheets(name, centre, vocabulary.findings, labels, lesions, lists or [])
+    return Sheets(name, centre, vocabulary.findings, labels, lesions, lists or [], corrections)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Sheets:
     labels: LabelRows
     lesions: LesionRows | None
     split_lists: list[SplitList]
+    corrections: Corrections | None
 
     def match(self, images: Sequence[SourceImage]) -> Matched:
         """Give each kept image its row and its lesions. An image with no row gets no entry."""
@@ -62,10 +66,14 @@ class Sheets:
         problems = faults.problems([*self.labels.remarks, *((NO_IMAGE, rows[cell], cell) for cell in wanted)])
         if self.lesions:
             problems += _attempt(errors, add_lesions, self.lesions, index, annotations, missing) or []
+        corrected, unmatched = (self.corrections and _attempt(errors, self.corrections.match, index, images)) or (
+            {},
+            [],
+        )
         if errors:
             raise SheetError.of(errors)
         rejected = frozenset(image.path for files in found.values() for image in files if not image.kept)
-        return Matched(annotations, problems, rejected)
+        return Matched(annotations, problems + unmatched, rejected, corrected)
 
     def _annotations(self, found: Mapping[str, Images], faults: Faults) -> dict[str, Annotation]:
         names_patients = any(said.patient for said in self.labels.annotations.values())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from workloads.cohort.centre import JoinedSheet, LabelSheet, LesionSheet
+from workloads.cohort.centre import CorrectionSheet, JoinedSheet, LabelSheet, LesionSheet, SheetFile
 from workloads.cohort.sheets.faults import PART, Faults
 from workloads.cohort.sheets.grid import MOST_CELLS, MOST_ROWS, TOO_LARGE
 from workloads.cohort.sheets.matching import EXTENSION, WHOLE_NUMBER
@@ -20,7 +20,7 @@ NOT_JOINED = "row whose key is not in"
 
 
 def read_table(
-    sheet: LabelSheet | LesionSheet,
+    sheet: LabelSheet | LesionSheet | CorrectionSheet,
     usual: Mapping[str, str],
     also_read: Collection[str],
     faults: Faults,
@@ -62,7 +62,7 @@ def _among(values: Sequence[str]) -> Callable[[str], bool]:
     return lambda cell: fold(cell) in folded
 
 
-def _stacked(sheet: LabelSheet | LesionSheet, anchors: list[str], known: set[str], faults: Faults) -> Table:
+def _stacked(sheet: SheetFile, anchors: list[str], known: set[str], faults: Faults) -> Table:
     first, *others = sheet.parts
     table = read_file(first, anchors, known, faults)
     for number, part in enumerate(others, 1):

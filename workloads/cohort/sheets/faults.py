@@ -33,7 +33,7 @@ class Faults:
     """Gathers rows under each cause, so that one run shows everything there is to fix."""
 
     centre: str
-    role: str  # labels, lesions or splits
+    role: str  # labels, lesions, corrections or splits
     title: str  # names the centre and the file
     unit: str = "row"
     stacked: Sequence[str] = ()  # the names of the files after the first

@@ -1,11 +1,12 @@
 """What goes into matching, and what comes out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from workloads.cohort.case import Lesion, Split
 
 Labels = tuple[bool | None, ...]
+Corrected = dict[tuple[str, int], bool | None]  # by image id and the finding's place
 Remark = tuple[str, Sequence[int], str]  # a kind of problem, its rows, and the text of its cell
 
 
@@ -48,7 +49,7 @@ class Problem:
     """Something to report that does not stop the job."""
 
     kind: str
-    sheet: str  # labels or lesions, with the file's name if it is not the first of a stack
+    sheet: str  # labels, lesions or corrections, with the file's name if it is not the first of a stack
     rows: tuple[int, ...]  # as the spreadsheet numbers them; in an export, its drawings or files counted from 1
     detail: str  # may hold a cell's text, so it belongs in the private folder
 
@@ -58,3 +59,4 @@ class Matched:
     annotations: dict[str, Annotation]  # by path, for each kept image that has a row
     problems: list[Problem]
     rejected: frozenset[str] = frozenset()  # the paths of the other files that have one
+    corrected: Corrected = field(default_factory=dict)
