@@ -14,7 +14,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -61,6 +61,25 @@ def try_lease(folder: Location) -> Iterator[bool]:
         if claim := _claim(claims, holder, machine):
             stack.enter_context(_renewing(claim, holder))
         yield claim is not None
+
+
+def is_held(folder: Location) -> bool:
+    """Whether anyone holds `folder`. It makes no claim, and works on a storage that can only be read."""
+    claims = folder / FOLDER
+    if not (numbered := [file for file in claims.files() if file.path.isdecimal()]):
+        return False
+    last = max(numbered, key=lambda file: int(file.path))
+    try:
+        if (claims / last.path).read_bytes() == RELEASED.encode():
+            return False
+        with _file_lock(claims) if folder.is_local else nullcontext("") as machine:
+            return not _has_ended(claims / last.path, machine)
+    except Timeout:
+        return True
+    except FileNotFoundError:  # a successor has just cleared it away
+        return bool(_numbers(claims))
+    except OSError:
+        return time.time() - last.modified_ns / 1e9 < EXPIRY_SECONDS
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """The five steps. Each finds its output in the storage if it is there, so the same call also resumes."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from orchestrator.activity import working
 from orchestrator.check.preflight import after_trying_network, require_ready
 from orchestrator.clock import Clock
 from orchestrator.ingest.run import build_cohort, ingest, ingest_files, read_study_sheets
 from orchestrator.lease import lease
+from orchestrator.naming import name_by_changes, remember_first
 from orchestrator.planning import Plan, plan_evaluation, plan_training
 from orchestrator.resume import AUTO, Launch, is_running
 from orchestrator.runs import Results, Run
@@ -31,22 +33,36 @@ class Finished:
     results: Results
     run_id: str
     tracking_uri: str
+    differences: list[str] | None = None  # from the run that it repeats
 
 
-def run_study(study: Study, resume: str = AUTO, command: str = "cxr run STUDY") -> Finished:
+def run_study(study: Study, resume: str = AUTO, command: str = "cxr run STUDY", name: str | None = None) -> Finished:
     clock = Clock("checks")
     require_ready(study)
-    launch = Launch.of(study, resume)
-    clock.turn_to("ingest")
-    if not (cohort := launch.kept_cohort):
-        sheets = read_study_sheets(study)
-        files = ingest_files(study, after_trying_network(study))  # 1. files become shards, on Ray Data
-        cohort = build_cohort(study, sheets, files).cohort  # 2. labels, lesions, patients and the split
-    return _train_score_evaluate(plan_training(study, cohort, None, launch.warnings()), clock, launch, command)
+    with working(study.storage) as begun:
+        launch = Launch.of(study, resume)
+        clock.turn_to("ingest")
+        if not (cohort := launch.kept_cohort):
+            sheets = read_study_sheets(study)
+            files = ingest_files(study, after_trying_network(study))  # 1. files become shards, on Ray Data
+            cohort = build_cohort(study, sheets, files).cohort  # 2. labels, lesions, patients and the split
+        plan = plan_training(study, cohort, name_by_changes(study, cohort), launch.warnings())
+        finished = train_score_evaluate(plan, clock, launch, command, begun, name)
+    remember_first(study, cohort)
+    return finished
 
 
-def _train_score_evaluate(plan: Plan, clock: Clock, launch: Launch | None = None, command: str = "") -> Finished:
-    with _opened(plan, clock, launch, command) as (run, mlflow, warnings):
+def train_score_evaluate(
+    plan: Plan,
+    clock: Clock,
+    launch: Launch | None = None,
+    command: str = "",
+    begun: Callable[[], None] = lambda: None,
+    rename: str | None = None,
+) -> Finished:
+    """`begun` is called once the run is held, and so tells `cxr clean` what it needs."""
+    with _opened(plan, clock, launch, command, rename) as (run, mlflow, warnings):
+        begun()
         if not run.is_finished:
             with mlflow.following():
                 train(plan.study, plan.job, clock, mlflow.wake)  # 3. patches, then whole images, on Ray Train
@@ -60,7 +76,7 @@ def _train_score_evaluate(plan: Plan, clock: Clock, launch: Launch | None = None
 
 def run_arm(study: Study, cohort: Cohort, title: str) -> Finished:
     """One run of a comparison, which has made the cohorts of all its runs."""
-    return _train_score_evaluate(plan_training(study, cohort, title, []), Clock("checks"))
+    return train_score_evaluate(plan_training(study, cohort, title, []), Clock("checks"))
 
 
 def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finished:
@@ -68,11 +84,14 @@ def evaluate_model(model: SavedModel, study: Study, all_images: bool) -> Finishe
     clock, study = Clock("checks"), study.model_copy(update={"model": model.network})
     require_ready(study)
     clock.turn_to("ingest")
-    return _train_score_evaluate(plan_evaluation(study, ingest(study).cohort, model, all_images), clock)
+    with working(study.storage) as begun:
+        return train_score_evaluate(plan_evaluation(study, ingest(study).cohort, model, all_images), clock, begun=begun)
 
 
 @contextmanager
-def _opened(plan: Plan, clock: Clock, launch: Launch | None, command: str) -> Iterator[tuple[Run, Follower, list[str]]]:
+def _opened(
+    plan: Plan, clock: Clock, launch: Launch | None, command: str, rename: str | None
+) -> Iterator[tuple[Run, Follower, list[str]]]:
     """Give the warnings, and hold the run."""
     warnings = list(plan.warnings)
     if left := launch and launch.left_behind(plan.run, plan.cohort, command):
@@ -84,8 +103,10 @@ def _opened(plan: Plan, clock: Clock, launch: Launch | None, command: str) -> It
     clock.turn_to(QUEUEING)
     with lease(plan.run.folder, "this run"):
         run = launch.begin(plan.run) if launch else plan.run.begin()
+        run = replace(run, title=rename).save() if rename else run
         run.repair(cohort_warnings(plan.cohort.summary), plan.job.stages[-1].folder if plan.job.stages else None)
-        yield run, _follower(plan.study, run, plan.cohort), warnings
+        with run.noting_failure():
+            yield run, _follower(plan.study, run, plan.cohort), warnings
         if launch:
             launch.end(run)
 

@@ -4,9 +4,11 @@ import json
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+from orchestrator import origin
 from orchestrator.pretrained import keep_weights, pretrained_weights
 from orchestrator.runs import Run, within
 from orchestrator.study import Study
@@ -96,15 +98,28 @@ def _describe(study: Study, cohort: Cohort, job: Job, model: object, settings: d
         stages=tuple(within(study.storage, stage.folder) for stage in job.stages),
         trained_on=study.training_centres,
         settings=settings | {"cohort": cohort.fingerprint} | versions(),
+        origin=_origin(study, cohort, job),
     )
 
 
-def public_settings(study: Study) -> dict[str, str]:
-    """The settings by their dotted keys, without any that holds a path or an address."""
-    settings = dict(_flat(study.model_dump(mode="json", exclude={"centres", "storage", "tracking", "tune"})))
+def _origin(study: Study, cohort: Cohort, job: Job) -> dict[str, Any]:
+    start = job.stages[0].pretrained if job.stages else job.scoring and job.scoring.weights
+    described = {"command": origin.command(), "commit": origin.commit(), "images": len(cohort.cases)}
+    described["began"] = datetime.now(UTC).isoformat(timespec="seconds")
+    return described | {"starting_weights": start and start.name, "study": public_tree(study) if job.stages else None}
+
+
+def public_tree(study: Study) -> dict[str, Any]:
+    """The settings, without any that holds a path or an address."""
+    tree = study.model_dump(mode="json", exclude={"centres", "storage", "tracking", "tune"})
     if study.model.weights not in ("imagenet", "none"):
-        settings["model.weights"] = "file"
-    return settings
+        tree["model"]["weights"] = "file"
+    return tree
+
+
+def public_settings(study: Study) -> dict[str, str]:
+    """The same by their dotted keys."""
+    return dict(_flat(public_tree(study)))
 
 
 def versions() -> dict[str, str]:

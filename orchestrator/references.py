@@ -7,15 +7,16 @@ import os
 import re
 from collections.abc import Sequence
 
-from orchestrator.runs import Run
+from orchestrator.runs import DESCRIPTION, Run, mlflow_id
 from orchestrator.tracking.address import database_file, embedded_uri
 from workloads.errors import InputError
 from workloads.learning.model import SavedModel
 from workloads.storage import Location
 
 USUAL_STORAGES = ("runs", "demo/runs")
-RUN_ID = re.compile(r"(?:runs:/)?([0-9a-f]{32})(?:/model)?/?")
+RUN_ID = re.compile(r"(?:runs:/)?([0-9a-f]{6,32})(?:/model)?/?")  # MLflow's id or a folder's key, or how one starts
 REGISTERED = "models:/"
+MARKS_OF_A_STORAGE = ("private/pseudonym.key", "cohorts", "pixels", "stages", "launches", "mlflow/mlflow.db")
 
 
 def find_run(reference: str, storage: Location | None = None, tracking_uri: str | None = None) -> Run:
@@ -27,6 +28,26 @@ def find_run(reference: str, storage: Location | None = None, tracking_uri: str 
     from orchestrator.tracking.lookup import run_folder
 
     return Run.open(run_folder(uri, _as_uri(reference)))
+
+
+def names_a_run(word: str) -> bool:
+    """Where a study file could stand too."""
+    if word.startswith(("runs:/", REGISTERED)):
+        return True
+    return (place / DESCRIPTION).exists() if (place := Location.of(word)).exists() else bool(RUN_ID.fullmatch(word))
+
+
+def find_storage(place: str | None) -> Location:
+    """The one that is named, a study file's, or else the first of the usual ones."""
+    if place and place.endswith((".yaml", ".yml")):
+        from orchestrator.study import load_study
+
+        place = load_study(place).storage.uri
+    storages = _storages(Location.of(place) if place else None)
+    for storage in storages:
+        if any((storage / mark).exists() for mark in MARKS_OF_A_STORAGE):
+            return storage
+    raise InputError(f"There is no storage in {' or '.join(map(str, storages))}. Name a study file, or its `storage`.")
 
 
 def split_runs(text: str) -> list[str]:
@@ -62,10 +83,14 @@ def _folder(reference: str, storages: Sequence[Location]) -> Location | None:
             "runs:/ID/model, models:/NAME@ALIAS or models:/NAME/VERSION."
         )
     for runs in (storage / "runs" for storage in storages):
-        notes = (runs / file.path for file in runs.files() if re.fullmatch(r"[^/]+/mlflow\.json", file.path))
-        for note in notes:
-            if note.read_json()["run_id"] == named[1]:
-                return note.parent
+        keys = [file.path.partition("/")[0] for file in runs.files() if file.path.partition("/")[2] == DESCRIPTION]
+        found = [key for key in keys if key.startswith(named[1]) or mlflow_id(runs / key).startswith(named[1])]
+        if len(found) > 1:
+            raise InputError(f"{len(found)} runs in {runs.parent} match {reference}. Give one's folder.")
+        if found:
+            return runs / found[0]
+    if len(named[1]) < 32:
+        raise InputError(f"{reference} is no run in {' or '.join(map(str, storages))}. `cxr runs` lists them.")
     return None
 
 

@@ -10,9 +10,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 
 from orchestrator import migration
+from orchestrator.activity import working
 from orchestrator.ingest.run import take_inventory
-from orchestrator.lease import try_lease
+from orchestrator.lease import is_held
 from orchestrator.planning import public_settings
+from orchestrator.references import find_run
 from orchestrator.runs import Run
 from orchestrator.study import Study
 from workloads.checksums import checksum
@@ -113,6 +115,12 @@ class Launch:
 @contextmanager
 def kept_cohorts(studies: Sequence[Study], job: str, ingest: Callable[[Study], Cohort]) -> Iterator[list[Cohort]]:
     """A cohort for each study of a search or comparison. One that was interrupted gets those that it began with."""
+    with working(studies[0].storage), _kept_cohorts(studies, job, ingest) as cohorts:
+        yield cohorts
+
+
+@contextmanager
+def _kept_cohorts(studies: Sequence[Study], job: str, ingest: Callable[[Study], Cohort]) -> Iterator[list[Cohort]]:
     storage, sheets = studies[0].storage, list(map(_checksums, studies))
     pointer = storage / "launches" / f"{job}-{fingerprint([_pointer(study).name for study in studies])}.json"
     cohorts = []
@@ -137,8 +145,7 @@ def kept_cohorts(studies: Sequence[Study], job: str, ingest: Callable[[Study], C
 
 
 def is_running(run: Run) -> bool:
-    with try_lease(run.folder) as held:
-        return not held
+    return is_held(run.folder)
 
 
 def _pointer(study: Study) -> Location:
@@ -172,7 +179,7 @@ def _latest_run(study: Study, sheets: dict[str, str]) -> Run | None:
 
 
 def _named_run(study: Study, key: str) -> Run:
-    run = Run.open(study.storage / "runs" / key.rstrip("/").rpartition("/")[2])
+    run = find_run(key.rstrip("/").rpartition("/")[2], study.storage)
     if differing := _differing(study, run):
         raise InputError(f"--resume: run {key} has other values of {', '.join(differing)}. Give the same ones.")
     return run

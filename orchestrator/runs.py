@@ -2,15 +2,18 @@
 
 import logging
 import uuid
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
+from orchestrator.origin import without_folders
 from workloads.checksums import CHECKSUMS, checksum, first_damaged, read_checksums, write_checksums
 from workloads.cohort.case import Case
 from workloads.cohort.store import MANIFEST, Cohort
-from workloads.errors import CxrError, Damaged, InputError, require_format
+from workloads.copies import merge, needless_copies
+from workloads.errors import CxrError, Damaged, Diverged, InputError, describe_os_error, require_format
 from workloads.evaluation.history import History
 from workloads.evaluation.metrics import Metrics
 from workloads.evaluation.scores import Scores
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DESCRIPTION, RESULTS, SCORES, HISTORIES = "run.json", "results.json", "scores.npz", "histories.json"
+FAILURE, MLFLOW_ID = "failure.json", "mlflow.json"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Run:
     token: str = ""  # ties the folder to its MLflow run, even if a kill came before the run's id could be noted
     sheets: dict[str, str] = field(default_factory=dict)  # by centre, a checksum of the sheets that it began with
     scores: str = ""  # where they are, if not in its own folder
+    origin: dict[str, Any] = field(default_factory=dict)  # what it takes to repeat it; empty in a run of release 0.1
 
     @staticmethod
     def open(folder: Location) -> "Run":
@@ -56,12 +61,38 @@ class Run:
 
     def begin(self) -> "Run":
         """This run as the storage knows it, noted there if it is new."""
+        (self.folder / FAILURE).delete()
         run = replace(self, token=self.token or uuid.uuid4().hex)
         with suppress(CxrError):
             run = replace(Run.open(self.folder), cohort=self.cohort, sheets=self.sheets)
-        described = {name: each for name, each in asdict(run).items() if name != "folder"}
+        return run.save()
+
+    def save(self) -> "Run":
+        described = {name: each for name, each in asdict(self).items() if name != "folder"}
         (self.folder / DESCRIPTION).write_json({"format_version": FORMAT_VERSION, **described})
-        return run
+        return self
+
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            noted = {"reason": reason_of(error), "lasting": isinstance(error, Diverged)}
+            with suppress(OSError):  # the disk may be what failed
+                if not self.is_finished:
+                    (self.folder / FAILURE).write_json(noted)
+            raise
+
+    def failure(self) -> dict[str, Any] | None:
+        """Why its last launch failed, and whether that is `lasting`: the same command would fail again."""
+        with suppress(FileNotFoundError, Damaged):
+            return (self.folder / FAILURE).read_json()
+        return None
+
+    @property
+    def id(self) -> str:
+        """MLflow's, or until MLflow has heard of it, its folder's key."""
+        return mlflow_id(self.folder) or self.folder.name
 
     @property
     def storage(self) -> Location:
@@ -81,7 +112,7 @@ class Run:
 
     @property
     def mlflow_id_file(self) -> Location:
-        return self.folder / "mlflow.json"
+        return self.folder / MLFLOW_ID
 
     @property
     def seconds_file(self) -> Location:
@@ -140,10 +171,32 @@ class Run:
 
     def finish(self, results: Results) -> None:
         """The results are written last, so that a run that has them has all its files."""
-        changing = DESCRIPTION, RESULTS, CHECKSUMS, self.mlflow_id_file.name
+        for original, copy in needless_copies([*self._other_weights(), self.model / WEIGHTS]):
+            merge(original, copy)
+        changing = DESCRIPTION, RESULTS, CHECKSUMS, FAILURE, MLFLOW_ID
         files = (file.path for file in self.folder.files())
         write_checksums(self.folder, (path for path in files if path not in changing and "/." not in f"/{path}"))
         (self.folder / RESULTS).write_json(asdict(results))
+
+    def _other_weights(self) -> list[Location]:
+        """Where its model's weights may already be."""
+        if self.stages or not self.folder.is_local:
+            return [self.storage / stage / WEIGHTS for stage in self.stages[-1:]]
+        models = map(Location.of, Path(self.folder.parent.path).glob(f"*/model/{WEIGHTS}"))
+        scored = [self.storage / "weights" / name for name in [self.origin.get("starting_weights")] if name]
+        return [*(each for each in models if each != self.model / WEIGHTS), *scored]
+
+
+def mlflow_id(folder: Location) -> str:
+    with suppress(FileNotFoundError, Damaged):
+        return (folder / MLFLOW_ID).read_json()["run_id"]
+    return ""
+
+
+def reason_of(error: Exception) -> str:
+    """For MLflow, and so without folders."""
+    said = describe_os_error(error) if isinstance(error, OSError) else str(error)
+    return without_folders(said if isinstance(error, CxrError | OSError) else f"{type(error).__name__}: {said}")[:4000]
 
 
 def within(storage: Location, place: Location) -> str:

@@ -72,6 +72,7 @@ def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False
 @app.command()
 def ingest(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Turn the centres' images and sheets into a cohort. Only new or changed files are decoded."""
+    from orchestrator.activity import working
     from orchestrator.check.preflight import check_nodes, require
     from orchestrator.cli.data_view import show_cohort
     from orchestrator.ingest.run import ingest
@@ -79,7 +80,8 @@ def ingest(study: StudyFile, overrides: Overrides = None, as_json: AsJson = Fals
 
     with stdout_to_stderr():
         require(settings := load_study(study, overrides), check_nodes)
-        done = ingest(settings)
+        with working(settings.storage):
+            done = ingest(settings)
     counts = {key: getattr(done, key) for key in ("kept", "skipped", "quarantined", "decoded", "positives")}
     result = {"cohort": done.cohort.location, "fingerprint": done.cohort.fingerprint, **counts}
     emit(result | {"tables": done.tables, "summary": done.cohort.summary}, as_json, lambda: show_cohort(done))

@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
@@ -13,7 +14,6 @@ from workloads.errors import CxrError, describe_os_error
 app = typer.Typer(
     help="Train a chest X-ray classifier on hospitals' own images, and judge it at each hospital.",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
@@ -21,10 +21,26 @@ for commands in run, data, inspect, tune, compare, predict, submit:
     app.add_typer(commands.app)
 
 
-@app.callback()
-def prepare() -> None:
-    from orchestrator.console import start_logging
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
 
+        from orchestrator.origin import PACKAGE, commit
+
+        print(f"cxr {version(PACKAGE)}" + (f" (commit {commit()})" if commit() else ""))
+        raise typer.Exit
+
+
+@app.callback()
+def prepare(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    from orchestrator.console import start_logging
+    from orchestrator.origin import note_command
+
+    note_command(sys.argv[1:])
     start_logging()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end a job
@@ -34,7 +50,7 @@ def prepare() -> None:
 
 def main() -> None:
     try:
-        app()
+        app(prog_name="cxr")
     except (CxrError, OSError) as error:
         print(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))

@@ -9,9 +9,29 @@ from typing import Annotated, Any
 
 import typer
 
+
+def _settings_starting(incomplete: str) -> list[str]:
+    """For the shell's completion."""
+    from orchestrator.study import Study
+
+    *sections, start = incomplete.split(".")
+    model: Any = Study
+    for name in sections:
+        model = getattr(getattr(model, "model_fields", {}).get(name), "annotation", None)
+    keys = []
+    for name in getattr(model, "model_fields", ()):
+        if name.startswith(start):
+            key = ".".join([*sections, name])
+            keys += _settings_starting(f"{key}.") or [f"{key}="]
+    return keys
+
+
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study file, on disk or in an object store.")]
 Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings that replace the file's.")
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE]...", help="Settings that replace the file's.", autocompletion=_settings_starting
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout and nothing else.")]
 

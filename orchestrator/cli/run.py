@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.options import AsJson, Overrides, StudyFile, stdout_to_stderr
+from orchestrator.cli.options import AsJson, Overrides, stdout_to_stderr
+from workloads.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.study import Study
 
 log = logging.getLogger(__name__)
 app = typer.Typer()
+
+LONGEST_NAME = 200
 
 
 @app.command()
@@ -37,9 +40,10 @@ def demo(
 
 @app.command()
 def run(
-    study: StudyFile,
+    study: Annotated[str, typer.Argument(metavar="STUDY", help="The study file, or runs:/ID to repeat that run.")],
     overrides: Overrides = None,
     as_json: AsJson = False,
+    name: Annotated[str | None, typer.Option(help="The run's name. By default it says what was changed.")] = None,
     resume: Annotated[
         str,
         typer.Option(
@@ -51,16 +55,24 @@ def run(
     ] = "auto",
 ) -> None:
     """Ingest, train, and judge the model at each centre. The same command resumes it."""
+    from orchestrator.references import names_a_run
     from orchestrator.study import load_study
 
-    settings = load_study(study, overrides)  # before the slow imports, so that a typo is answered at once
-    if advice := weight_advice(settings):
+    if name is not None and not (name.strip() and name.isprintable() and len(name) <= LONGEST_NAME):
+        raise InputError(f"--name takes one line of 1 to {LONGEST_NAME} characters.")
+    # Before the slow imports, so that a typo is answered at once.
+    settings = None if names_a_run(study) else load_study(study, overrides)
+    if advice := settings and weight_advice(settings):
         log.warning(advice)
 
     from orchestrator.pipeline import run_study
+    from orchestrator.repeat import repeat_run
 
     with stdout_to_stderr():
-        finished = run_study(settings, resume=resume, command=shlex.join(["cxr", "run", study, *(overrides or ())]))
+        if settings:
+            finished = run_study(settings, resume, shlex.join(["cxr", "run", study, *(overrides or ())]), name)
+        else:
+            finished = repeat_run(study, overrides or (), name)
 
     from orchestrator.cli.run_view import emit_run  # it imports scikit-learn, which training should not wait for
 

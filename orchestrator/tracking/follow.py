@@ -11,10 +11,14 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Protocol
 
+from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
+from orchestrator.runs import reason_of
 from orchestrator.tracking.address import SQLITE, without_password
+from orchestrator.tracking.experiment import Entry
+from orchestrator.tracking.origin import FAILURE
 from workloads.errors import CxrError
 from workloads.storage import Location
 
@@ -51,28 +55,33 @@ class Follower:
         stop = threading.Event()
         thread = threading.Thread(target=self._forward, args=(stop, every), daemon=True)
         thread.start()
-        status = None
+        status, reason = None, ""
         try:
             yield
         except BaseException as error:
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
+            status, reason = ("FAILED", reason_of(error)) if isinstance(error, Exception) else ("KILLED", "")
             raise
         finally:
             stop.set()
             self.wake()
             thread.join()
             if status:
-                self.close(status)
+                self.close(status, reason)
 
     def wake(self) -> None:
         """There may be something new to forward."""
         self._news.set()
 
-    def close(self, status: str) -> None:
+    def close(self, status: str, reason: str = "") -> None:
         """End a run that did not finish."""
         with suppress(*OUTAGES, CxrError):
             self._record.update(finished=False)
             self._record.set_status(status)
+            if reason:
+                client = MlflowClient(self.uri)
+                entry = Entry(client, client.get_run(self._record.id))
+                entry.describe(tags={FAILURE: reason})
+                entry.note([f"Failed: {reason}"])
 
     def finish(self) -> str:
         """Record whatever MLflow still lacks, and return the run's id."""

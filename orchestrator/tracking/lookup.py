@@ -25,7 +25,7 @@ NOT_FOUND = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")  # a missing 
 
 
 def run_folder(tracking_uri: str, reference: str) -> Location:
-    with _asking(tracking_uri, reference) as client:
+    with asking(tracking_uri, reference) as client:
         run_id = _version(client, reference).run_id if reference.startswith("models:/") else reference.split("/")[1]
         place = _training_run(client, run_id).data.tags.get("cxr.folder") if run_id else None
     if place is None:
@@ -40,7 +40,7 @@ def fetch_model(tracking_uri: str, reference: str) -> Location:
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     folder = tempfile.mkdtemp(prefix="cxr-model-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    with _asking(tracking_uri, reference) as client:
+    with asking(tracking_uri, reference) as client:
         if reference.startswith("models:/"):
             version = _version(client, reference)  # once, since an alias may move between two files
             source = client.get_model_version_download_uri(version.name, version.version)
@@ -78,7 +78,7 @@ def _training_run(client: MlflowClient, run_id: str) -> MlflowRun:
 
 
 @contextmanager
-def _asking(uri: str, reference: str) -> Iterator[MlflowClient]:
+def asking(uri: str, reference: str) -> Iterator[MlflowClient]:
     if uri.startswith(SQLITE) and not database_file(uri).exists():  # MLflow would create it
         raise InputError(f"{database_file(uri)} does not exist. Correct the tracking URI.")
     shown = without_password(uri)

@@ -5,6 +5,7 @@ import shutil
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.request import url2pathname
 
 import yaml
 from mlflow.models import Model, ModelSignature
@@ -14,7 +15,8 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 import workloads
 from orchestrator.tracking.experiment import Entry
 from workloads.cohort import burned_in
-from workloads.learning.model import FILES, SEEN, SavedModel
+from workloads.copies import link_or_copy
+from workloads.learning.model import FILES, SEEN, WEIGHTS, SavedModel
 from workloads.prediction.table import REASON, columns
 from workloads.storage import Location
 
@@ -39,7 +41,11 @@ def log_model(entry: Entry, model: Location) -> None:
     add_to_model(described, LOADER, code="code", conda_env="conda.yaml", python_env="python_env.yaml")
     with TemporaryDirectory() as folder:
         for name in FILES:
-            Path(folder, name).write_bytes((model / name).read_bytes())
+            if name == WEIGHTS and (artifacts := entry.run.info.artifact_uri).startswith("file:///"):
+                here = Location.of(url2pathname(artifacts.removeprefix("file://")))
+                link_or_copy(model / name, here / ARTIFACT / name)  # MLflow would store them a second time
+            else:
+                Path(folder, name).write_bytes((model / name).read_bytes())
         # Compiled files hold this machine's paths.
         code, compiled = Path(workloads.__file__).parent, shutil.ignore_patterns("__pycache__")
         shutil.copytree(code, Path(folder, "code", code.name), ignore=compiled)

@@ -10,6 +10,7 @@ from io import StringIO
 
 import yaml
 
+from orchestrator.activity import keep_for
 from orchestrator.check.preflight import cohort_for_training, require_ready
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import cluster_nodes, plan_trials
@@ -62,6 +63,8 @@ def run_search(study: Study, tree: Tree) -> Searched:
             best = _write_study(search, found.best, "best", f"the best by {search.objective}")
             page = search.folder / "search.html"
             page.write_bytes(render_search(study.name, found, search.cohort))
+            jobs = [search.job(trial.values) for trial in (found.trials[0], found.best)]
+            keep_for(search.folder, (place for job in jobs for place in (job.cohort, *(s.folder for s in job.stages))))
             (search.folder / "outcome.json").write_json(found.summary())
         return Searched(found, own, best, page, mlflow.finish(), uri)
 
