@@ -6,27 +6,20 @@ Install the server with: micromamba create -y -p ./.tools -c conda-forge seaweed
 import atexit
 import json
 import os
-import shutil
-import socket
 import subprocess
 import time
 import uuid
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
+from tests.servers import free_ports, program
 from workloads.storage import Location
 
 KEY, SECRET, REGION = "test-key", "test-secret", "us-east-1"
 SERVICES = ("master", "volume", "filer", "s3")
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def client(endpoint):
@@ -41,18 +34,15 @@ def client(endpoint):
 
 
 @cache
-def serve(folder):
+def serve(folder, host="127.0.0.1"):
     """One server for the whole run, since a new one takes no data for its first 15 seconds."""
-    tools = Path(__file__).parents[1] / ".tools" / "bin"
-    if not (weed := shutil.which("weed", path=f"{os.environ['PATH']}{os.pathsep}{tools}")):
-        pytest.skip("SeaweedFS is not installed")
     folder.mkdir(exist_ok=True)
     user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
     options = [f"{service}.port{kind}" for service in SERVICES for kind in ("", ".grpc")]
     ports = dict(zip(options, free_ports(len(options)), strict=True))
     command = [
-        *(weed, "server", "-s3", "-dir=.", "-s3.config=s3.json", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+        *(program("weed"), "server", "-s3", "-dir=.", "-s3.config=s3.json", f"-ip={host}", f"-ip.bind={host}"),
         *("-master.telemetry=false", "-master.peers=none", "-s3.port.iceberg=0"),
         *("-master.volumeSizeLimitMB=64", "-volume.max=500", "-volume.minFreeSpace=0"),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
@@ -61,7 +51,7 @@ def serve(folder):
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     atexit.register(stop, server, ports.values())
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+    endpoint = f"http://{host}:{ports['s3.port']}"
     wait_until_writable(server, endpoint, folder / "log")
     return endpoint
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from workloads import object_stores
 from workloads.errors import Damaged
 from workloads.fingerprint import fingerprint
 
@@ -45,7 +45,7 @@ class Location:
         """What a user's path means, when read from `relative_to` (by default the working folder)."""
         text = str(place).removeprefix("file://")
         if "://" in text:
-            return Location(text.rstrip("/"))
+            return Location(object_stores.checked_uri(text))
         return Location(os.path.abspath((relative_to or Path.cwd()) / Path(text).expanduser()))  # noqa: PTH100
 
     def __truediv__(self, name: str) -> "Location":
@@ -69,23 +69,26 @@ class Location:
     @property
     def path(self) -> str:
         """The path as `filesystem` wants it."""
-        return self.uri.split("://", 1)[-1]
+        return self.uri if self.is_local else object_stores.path_in_store(self.uri)
 
     @property
     def filesystem(self) -> "FileSystem":
-        return _filesystem("/" if self.is_local else "/".join(self.uri.split("/")[:3]))
+        return object_stores.filesystem("/" if self.is_local else self.uri)
 
     def exists(self) -> bool:
         if self.is_local:
-            return Path(self.uri).exists()
+            return _exists_now(Path(self.uri))
         return bool(self.filesystem.get_file_info(self.path).type)  # FileType.NotFound is 0
 
     def reading(self) -> BinaryIO:
-        return Path(self.uri).open("rb") if self.is_local else self.filesystem.open_input_file(self.path)
+        if not self.is_local:
+            return self.filesystem.open_input_file(self.path)
+        with suppress(FileNotFoundError):
+            return Path(self.uri).open("rb")
+        _exists_now(Path(self.uri))
+        return Path(self.uri).open("rb")
 
     def read_bytes(self) -> bytes:
-        if self.is_local:
-            return Path(self.uri).read_bytes()
         with self.reading() as stream:
             return stream.read()
 
@@ -100,7 +103,7 @@ class Location:
             yield (buffer := BytesIO())
             # pyarrow completes an abandoned upload, so keep it off the thread that Ctrl-C interrupts.
             with ThreadPoolExecutor(1) as pool:
-                pool.submit(self._upload, buffer.getvalue()).result()
+                pool.submit(object_stores.upload, self.uri, buffer.getvalue()).result()
             return
         target = Path(self.uri)
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -115,13 +118,13 @@ class Location:
             draft.unlink(missing_ok=True)
 
     def create(self, data: bytes) -> bool:
-        """Write a small file unless it exists. Of several processes one succeeds, on a disk and on S3."""
+        """Write a small file unless it exists. Of several processes one succeeds, unless the store cannot tell."""
         if self.is_local:
             with suppress(FileExistsError), self._named_in_errors(), Path(self.uri).open("xb") as file:
                 file.write(data)
                 return True
             return False
-        if self.uri.startswith("s3://") and (created := _create_in_s3(self.path, data)) is not None:
+        if (created := object_stores.create(self.uri, data)) is not None:
             return created
         if absent := not self.exists():
             self.write_bytes(data)
@@ -134,10 +137,6 @@ class Location:
         except OSError as error:
             error.filename = self.uri  # a failed write names no file
             raise
-
-    def _upload(self, data: bytes) -> None:
-        with self.filesystem.open_output_stream(self.path, compression=None) as stream:
-            stream.write(data)
 
     def read_json(self) -> Any:
         # pyarrow asks for an object's size and then for its bytes, so one replaced in between arrives cut or padded.
@@ -152,6 +151,8 @@ class Location:
     def files(self) -> list[Entry]:
         """Every file below this folder, sorted by path. A missing folder has none."""
         if self.is_local:
+            with suppress(OSError):  # the listing says what is wrong
+                _exists_now(Path(self.uri))
             return sorted(_walk(self.uri), key=lambda entry: entry.path)
         from pyarrow.fs import FileSelector
 
@@ -175,6 +176,17 @@ def file_name(text: str) -> str:
     """A name for one file or folder, safe in any storage. Different texts get different names."""
     plain = re.sub(r"[^\w-]+", "_", text)[:50]
     return plain if plain == text else f"{plain}-{fingerprint(text)[:6]}"
+
+
+def _exists_now(path: Path) -> bool:
+    """NFS remembers "not found" for up to a minute, but forgets it when the changed folder is opened."""
+    if path.exists():
+        return True
+    if path.parent == path or not _exists_now(path.parent):
+        return False
+    with suppress(OSError):
+        os.close(os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY))
+    return path.exists()
 
 
 def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[Entry]:
@@ -203,34 +215,3 @@ def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterato
         elif stat.S_ISREG(status.st_mode):
             # unzip and `cp -p` set the modification time back, but cannot do so to the change time.
             yield Entry(prefix + item.name, status.st_size, status.st_ctime_ns)
-
-
-def _create_in_s3(path: str, data: bytes) -> bool | None:
-    """pyarrow has no conditional write. None if this store has none either."""
-    from botocore.exceptions import BotoCoreError, ClientError
-
-    bucket, _, key = path.partition("/")
-    try:
-        _s3_client().put_object(Bucket=bucket, Key=key, Body=data, IfNoneMatch="*")
-    except (BotoCoreError, ClientError) as error:
-        status = getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
-        if status not in (409, 412, 501):
-            raise OSError(f"Cannot write s3://{path}: {error}") from error
-        return None if status == 501 else False
-    return True
-
-
-@cache
-def _s3_client() -> Any:
-    from boto3 import Session
-    from botocore.config import Config
-
-    return Session().client("s3", config=Config(request_checksum_calculation="when_required"))
-
-
-@cache
-def _filesystem(root: str) -> "FileSystem":
-    # pyarrow takes a while to import, and commands that touch only local files should not wait for it.
-    from pyarrow.fs import FileSystem
-
-    return FileSystem.from_uri(root)[0]

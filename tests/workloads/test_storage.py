@@ -1,17 +1,22 @@
+import errno
+import io
 import os
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.emulators import azure, azure_container, google, google_bucket  # noqa: F401
 from tests.s3 import bucket  # noqa: F401
+from workloads.errors import InputError
 from workloads.storage import Location, file_name
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", "bucket", "google_bucket", "azure_container"])
 def folder(request, tmp_path):
-    return (Location.of(tmp_path) if request.param == "disk" else request.getfixturevalue("bucket")) / "top"
+    return (Location.of(tmp_path) if request.param == "disk" else request.getfixturevalue(request.param)) / "top"
 
 
 def test_files_are_written_listed_read_and_deleted(folder):
@@ -50,6 +55,72 @@ def test_json_that_is_replaced_while_it_is_read_arrives_whole(bucket, monkeypatc
 def test_a_file_has_no_files_below_it(folder):
     (folder / "file").write_bytes(b"x")
     assert (folder / "file").files() == []
+
+
+def test_a_file_is_created_once_and_then_replaced_whole(folder):
+    file = folder / "deep/claim"
+    (file.parent / "other").write_bytes(b"")
+    assert [file.create(b"first"), file.create(b"second")] == [True, False]
+    assert file.read_bytes() == b"first"
+    assert [file.exists(), file.parent.exists(), (folder / "dee").exists()] == [True, True, False]
+    file.write_bytes(large := os.urandom(6 * 2**20))
+    assert file.read_bytes() == large
+    assert abs(folder.files()[0].modified_ns / 1e9 - time.time()) < 600
+
+
+@pytest.mark.parametrize(
+    ("uri", "path"),
+    [
+        ("S3://bucket/a b/what?.dcm", "bucket/a b/what?.dcm"),
+        ("gcs://bucket/a#b/", "bucket/a#b"),
+        ("abfs://scans@north.dfs.core.windows.net/a@b/c", "scans/a@b/c"),
+        ("abfss://scans@north.blob.core.windows.net", "scans"),
+    ],
+)
+def test_a_uri_gives_the_path_that_its_store_wants(uri, path):
+    assert Location.of(uri).path == path
+
+
+@pytest.mark.parametrize(
+    ("uri", "cause"),
+    [
+        ("hdfs://namenode:8020/scans", "hdfs:// addresses are not supported"),
+        ("https://north.blob.core.windows.net/scans?sig=QQKEY", "https:// addresses are not supported"),
+        ("s3://bucket/scans?region=eu-west-2", r"\?region=.*AWS_REGION"),
+        ("abfss://scans@north.dfs.core.windows.net/?sv=1&sig=QQKEY", "AZURE_STORAGE_CONNECTION_STRING"),
+        ("s3://me:QQKEY@bucket/scans", "holds a password"),
+        ("s3://me:QQ/KEY@bucket/scans", "names no bucket"),
+        ("abfss://scans/north", "container@account"),
+        ("s3:///scans", "names no bucket"),
+    ],
+)
+def test_a_uri_that_would_give_a_wrong_path_is_refused_by_name(uri, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        Location.of(uri)
+    assert "QQ" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("look", [Location.exists, Location.read_bytes, lambda file: file.parent.files()])
+def test_a_file_is_found_although_nfs_remembers_that_it_was_not(tmp_path, monkeypatch, look):
+    """A model of Linux's client: a name that was missing stays so until its folder is opened."""
+    (file := Location.of(tmp_path / "stages/whole/weights")).write_bytes(b"x")
+    remembered = {tmp_path / "stages", tmp_path / "stages/whole", Path(file.path)}
+
+    def through_nfs(call, opens):
+        def stale(path, *arguments, **options):
+            if remembered & {Path(path), *Path(path).parents}:
+                raise FileNotFoundError(errno.ENOENT, "No such file", path)
+            remembered.difference_update([each for each in remembered if opens and each.parent == Path(path)])
+            return call(path, *arguments, **options)
+
+        return stale
+
+    with monkeypatch.context() as patched:
+        for module, name in (os, "stat"), (os, "open"), (os, "scandir"), (io, "open"):
+            patched.setattr(module, name, through_nfs(getattr(module, name), opens=name != "stat"))
+        hidden, found = not Path(file.path).exists(), look(file)
+    assert hidden
+    assert found
 
 
 def test_a_failed_write_leaves_the_old_content(tmp_path, monkeypatch):
