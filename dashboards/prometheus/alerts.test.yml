@@ -44,6 +44,25 @@ tests:
               summary: killed stopped before it was trained, and has not been resumed.
               description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
 
+  - name: a driver has died only if it counted no end and no later one took over
+    interval: 1m
+    input_series:
+      - {series: 'ray_cxr_driver_time_seconds{study="killed", driver="a"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_driver_time_seconds{study="killed", driver="beside"}', values: 1+60x30}
+      - {series: 'ray_cxr_driver_time_seconds{study="resumed", driver="b"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_driver_time_seconds{study="resumed", driver="c"}', values: _x15 900+60x20}
+      - {series: 'ray_cxr_driver_time_seconds{study="finished", driver="d"}', values: 1+60x10 stale}
+      - {series: 'ray_cxr_driver_ends_total{study="finished", driver="d"}', values: _x11 1 stale}
+    alert_rule_test:
+      - {eval_time: 18m, alertname: CxrDriverDied}
+      - eval_time: 25m
+        alertname: CxrDriverDied
+        exp_alerts:
+          - exp_labels: {study: killed, driver: a, severity: critical}
+            exp_annotations:
+              summary: A job of killed failed or was killed, and has not been submitted again.
+              description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
+
   - name: a cold cache is no starvation, and a lasting wait is
     interval: 1m
     input_series:

@@ -23,6 +23,19 @@ groups:
           summary: "{{ $labels.study }} stopped before it was trained, and has not been resumed."
           description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
 
+      # A driver that is gone without having counted its end, and no driver of the study has started since.
+      - alert: CxrDriverDied
+        expr: |
+          max by (study, driver) (max_over_time(ray_cxr_driver_time_seconds[1h]))
+            >= on (study) group_left max by (study) (min_over_time(ray_cxr_driver_time_seconds[1h]))
+          unless on (driver) ray_cxr_driver_time_seconds
+          unless on (driver) max_over_time(ray_cxr_driver_ends_total[2h])
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "A job of {{ $labels.study }} failed or was killed, and has not been submitted again."
+          description: "`cxr submit --attach JOB` shows how it ended. The same command resumes it."
+
       - alert: CxrGpusStarved
         expr: max by (study, run) (ray_cxr_data_wait_ratio) > 0.25
         for: 15m

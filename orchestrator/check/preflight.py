@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from orchestrator.check.probe import node_faults
-from orchestrator.cluster import runtime
+from orchestrator.cluster import gauges, runtime
 from orchestrator.cluster.resources import (
     GPU_GROUP,
     cluster_nodes,
@@ -18,7 +18,7 @@ from orchestrator.ingest.decoding import Decoded, decode_files
 from orchestrator.ingest.run import Decode, ingest
 from orchestrator.pretrained import find_weights
 from orchestrator.study import Study
-from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri, without_password
+from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri
 from workloads.cohort.decode import FileGroup
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 
 Level = Literal["ok", "warning", "error"]
 Remarks = Iterator[tuple[Level, str]]
-
-TRACKING_SECONDS = 5
 
 
 def require_ready(study: Study) -> None:
@@ -59,6 +57,7 @@ def require(study: Study, *checks: Callable[[Study], Remarks]) -> None:
             log.warning("%s", message)
     if errors:
         raise InputError("\n".join(errors))
+    gauges.export_driver(study.name)
 
 
 def check_nodes(study: Study) -> Remarks:
@@ -112,9 +111,14 @@ def check_workers(study: Study) -> Remarks:
 def check_tracking(study: Study, if_down: Level = "error") -> Remarks:
     uri = tracking_uri(study.tracking.uri, study.storage)
     require_sound_database(uri)
-    if uri.startswith(("http://", "https://")):
-        yield _call_server(uri, if_down)
-    elif uri.startswith(SQLITE) and not runtime.is_embedded():
+    if not uri.startswith(SQLITE):
+        from orchestrator.tracking.rehearsal import ServerDown, rehearse
+
+        try:
+            yield "ok", rehearse(uri, study.name)
+        except (ServerDown, InputError) as error:
+            yield if_down if isinstance(error, ServerDown) else "error", str(error)
+    elif not runtime.is_embedded():
         runtime.connect()
         if len(live_nodes()) > 1 or declared_nodes():
             yield (
@@ -122,30 +126,3 @@ def check_tracking(study: Study, if_down: Level = "error") -> Remarks:
                 "tracking.uri: SQLite is not safe on a disk that nodes share, and is lost with a node that keeps it. "
                 "Set tracking.uri or MLFLOW_TRACKING_URI to a tracking server.",
             )
-
-
-def _call_server(uri: str, if_down: Level) -> tuple[Level, str]:
-    """A search, because /health answers even where the host name or the login would be refused."""
-    from mlflow.exceptions import MlflowException
-    from mlflow.utils.credentials import get_default_host_creds
-    from mlflow.utils.rest_utils import http_request
-
-    server, search = f"MLflow at {without_password(uri)}", "/api/2.0/mlflow/experiments/search"
-    try:
-        answer = http_request(
-            get_default_host_creds(uri),
-            search,
-            "POST",
-            json={"max_results": 1},
-            max_retries=0,
-            timeout=TRACKING_SECONDS,
-        )
-    except MlflowException:
-        return if_down, f"{server} does not answer. Start it, or fix tracking.uri."
-    if answer.status_code == 401:
-        return "error", f"{server} refuses the login. Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
-    if answer.status_code == 403:
-        return "error", f"{server} refuses that name or user. Add the name to its MLFLOW_SERVER_ALLOWED_HOSTS."
-    if not answer.ok or "json" not in answer.headers.get("Content-Type", ""):
-        return "error", f"{server} does not answer as MLflow does (status {answer.status_code}). Correct tracking.uri."
-    return "ok", f"{server} takes calls"

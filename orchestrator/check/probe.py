@@ -8,6 +8,7 @@ from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 
+from orchestrator.cluster.requirements import INSTALL_SECONDS
 from orchestrator.study import Study
 from workloads.cohort.archives import is_zip
 from workloads.errors import InputError
@@ -17,13 +18,13 @@ from workloads.storage import UNFINISHED, Location
 PACKAGES = ("cxr-curriculum", "imagecodecs", "numpy", "pyarrow", "pydantic", "pydicom", "timm", "torch")
 ANSWER_SECONDS = 30
 NAMED_NODES = 5
-SHARE = "Use s3://, or a folder that every node mounts, and give every node the same keys."
+SHARE = "Use an object store, or a folder that every node mounts, and give every node the same keys."
 
 
 def node_faults(study: Study) -> tuple[int, list[str]]:
     """How many nodes answered, and each fault once, with the nodes that have it. Nothing is left in the storage."""
     import ray
-    from ray.exceptions import RayError, RayTaskError
+    from ray.exceptions import RayError, RayTaskError, RuntimeEnvSetupError
 
     samples = {name: file for name, centre in study.centres.items() if (file := _first_file(centre.images))}
     marker = probe_file(study.storage)
@@ -38,7 +39,9 @@ def node_faults(study: Study) -> tuple[int, list[str]]:
             for node in ray.nodes()
             if node["Alive"]
         }
-        ready, silent = ray.wait(list(asked), num_returns=len(asked), timeout=ANSWER_SECONDS)
+        installing = "pip" in ray.get_runtime_context().runtime_env  # each node does, before its first task
+        seconds = INSTALL_SECONDS if installing else ANSWER_SECONDS
+        ready, silent = ray.wait(list(asked), num_returns=len(asked), timeout=seconds)
     finally:
         marker.delete()
     for each in silent:
@@ -50,6 +53,8 @@ def node_faults(study: Study) -> tuple[int, list[str]]:
                 faults = ray.get(answer)
             except RayTaskError as error:
                 faults = [f"cannot run cxr ({str(error).splitlines()[-1]}). Give every node the same image."]
+            except RuntimeEnvSetupError as error:
+                faults = [f"cannot install the job's packages ({str(error).strip()[-300:]}). Give it a package index."]
             answered += 1
             for fault in faults:
                 nodes[fault].append(asked[answer]["NodeManagerAddress"])
@@ -94,7 +99,7 @@ def _storage_faults(marker: Location) -> Iterator[str]:
 def _image_faults(samples: Mapping[str, Location]) -> Iterator[str]:
     for centre, file in samples.items():
         try:
-            with Path(file.uri).open("rb") if file.is_local else file.filesystem.open_input_file(file.path) as stream:
+            with file.reading() as stream:
                 stream.read(1)
         except OSError:  # the message would hold the file's name, which may be a patient's
             yield f"cannot read centres.{centre}.images. {SHARE}"

@@ -53,6 +53,7 @@ def main() -> None:
         app(prog_name="cxr")
     except (CxrError, OSError) as error:
         print(f"Error: {describe_os_error(error) if isinstance(error, OSError) else error}", file=sys.stderr)
+        sys.last_value = error  # as for an uncaught one, so that the gauges do not count this as a good end
         sys.exit(getattr(error, "exit_code", 1))
     finally:
         gc.freeze()  # or Python would spend a second collecting what is about to go anyway

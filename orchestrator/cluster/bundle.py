@@ -7,6 +7,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import yaml
 
 import orchestrator
 import workloads
+from orchestrator.cluster.requirements import PROJECT
 from orchestrator.study import load_study, load_tree
 from orchestrator.study_file import leading_studies
 from workloads.errors import InputError, suggestion
@@ -40,8 +42,14 @@ class JobBundle:
                     copy = folder / file.relative_to(root.parent)
                     copy.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(file, copy)
-        for path, text in self.studies.items():
+        # A job asks for the version of the code that it runs, which the cluster need not have installed.
+        metadata = f"Metadata-Version: 2.1\nName: {PROJECT}\nVersion: {version(PROJECT)}\n"
+        for path, text in (self.studies | {f"{PROJECT.replace('-', '_')}.dist-info/METADATA": metadata}).items():
             (Location.of(folder) / path).write_bytes(text.encode())
+
+    @property
+    def text(self) -> str:
+        return "\n".join((*self.arguments, *self.studies.values()))
 
 
 def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
@@ -60,12 +68,12 @@ def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
         studies = {f"studies/{i}/{Path(file).stem}.yaml": _portable(file, overrides) for i, file in enumerate(files)}
         given |= {"given": list(studies)}
     arguments = name, *(word for each in commands[name].params for word in _spell(each, given[each.name]))
-    if PASSWORD.search("\n".join((*arguments, *studies.values()))):
+    if PASSWORD.search((bundle := JobBundle(arguments, studies)).text):
         raise InputError(
             "An address in the study or the command holds a password, and whoever can list jobs could read it. "
             "Remove it, and set MLFLOW_TRACKING_PASSWORD or the storage's keys on the cluster."
         )
-    return JobBundle(arguments, studies)
+    return bundle
 
 
 def _portable(file: str, overrides: Sequence[str] | None) -> str:

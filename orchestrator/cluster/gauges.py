@@ -1,15 +1,20 @@
 """What a job shows to Prometheus, through Ray's own exporter. The gauge `x` appears there as `ray_cxr_x`."""
 
+import atexit
+import secrets
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import get_args
 
 from orchestrator.cluster import runtime
+from workloads.errors import InputError
 from workloads.search.trial import Status, Trial
 
 GAUGES = {
+    "driver_time_seconds": "The time, for as long as the driver lives.",
     "ingest_done_ratio": "The share of the new or changed files that is decoded.",
     "files": "A centre's files that have been read, by verdict.",
     "progress_time_seconds": "When the work last moved on; 0 once it has ended.",
@@ -25,16 +30,24 @@ GAUGES = {
     "trials": "A search's trials, by status.",
     "trial_objective": "A trial's best score so far.",
 }
+ENDS = "driver_ends"  # a counter, because a node goes on showing those of a process that has ended
 SECONDS_BETWEEN_REPEATS = 1.0
 
-_values: dict[tuple[str, tuple[tuple[str, str], ...]], float] = {}
+_values: dict[tuple[str, tuple[tuple[str, str], ...]], Callable[[], float]] = {}
 
 
 def export(name: str, value: float, **labels: str) -> None:
     """Show the value from now on. Embedded, Ray runs no exporter, and this does nothing."""
+    _export(name, lambda: float(value), labels)
+
+
+@cache
+def export_driver(study: str) -> None:
+    """Show that this process lives, and later that it ended well. Call it once Ray has been joined."""
     if not runtime.is_embedded():
-        _values[name, tuple(sorted(labels.items()))] = float(value)
-        _start_repeating()
+        labels = {"study": study, "driver": secrets.token_hex(4)}
+        _export("driver_time_seconds", time.time, labels)
+        atexit.register(_count_end, labels)  # before Ray's own handler, which sends what is still unsent
 
 
 def export_trials(study: str, trials: Sequence[Trial]) -> None:
@@ -43,6 +56,21 @@ def export_trials(study: str, trials: Sequence[Trial]) -> None:
     for trial in trials:
         if trial.score is not None:
             export("trial_objective", trial.score, study=study, trial=str(trial.number))
+
+
+def _export(name: str, read: Callable[[], float], labels: dict[str, str]) -> None:
+    if not runtime.is_embedded():
+        _values[name, tuple(sorted(labels.items()))] = read
+        _start_repeating()
+
+
+def _count_end(labels: dict[str, str]) -> None:
+    import ray
+    from ray.util.metrics import Counter
+
+    fatal = getattr(sys, "last_value", None)
+    if ray.is_initialized() and isinstance(fatal, InputError | KeyboardInterrupt | None):
+        Counter(f"cxr_{ENDS}", "1 once the driver has finished, or was stopped.", tuple(labels)).inc(1, labels)
 
 
 @cache
@@ -57,6 +85,6 @@ def _repeat() -> None:
 
     gauge = cache(lambda name, keys: Gauge(f"cxr_{name}", GAUGES[name], keys))
     while True:
-        for (name, labels), value in _values.copy().items() if ray.is_initialized() else ():
-            gauge(name, tuple(dict(labels))).set(value, dict(labels))
+        for (name, labels), read in _values.copy().items() if ray.is_initialized() else ():
+            gauge(name, tuple(dict(labels))).set(read(), dict(labels))
         time.sleep(SECONDS_BETWEEN_REPEATS)

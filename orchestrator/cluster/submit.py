@@ -1,19 +1,24 @@
 """Start, follow and stop jobs through a Ray cluster's Jobs API."""
 
 import asyncio
+import json
 import logging
+import os
+import re
 import secrets
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.cluster import runtime
 from orchestrator.cluster.bundle import JobBundle
+from orchestrator.cluster.requirements import INSTALL_SECONDS, LIST_PACKAGES, packages_to_install
 from workloads.errors import CxrError, InputError
 
 if TYPE_CHECKING:
@@ -39,17 +44,21 @@ class JobServer:
 
     def start(self, bundle: JobBundle) -> str:
         """The driver runs on the head node, and takes its secrets from there."""
+        environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
+        if packages := packages_to_install(self._installed(), bundle.text):
+            log.info("The cluster lacks some packages. Each node installs them once, which takes minutes.")
+            environment |= {"pip": packages, "config": {"setup_timeout_seconds": INSTALL_SECONDS}}
         with TemporaryDirectory() as folder, self._talking():
             bundle.write(Path(folder))
             return self._client.submit_job(
                 entrypoint=shlex.join(("exec", "python", "-m", "orchestrator", *bundle.arguments)),
                 submission_id=f"cxr-{bundle.arguments[0]}-{secrets.token_hex(4)}",
-                runtime_env={"working_dir": folder, "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}},
+                runtime_env=environment | {"working_dir": folder},
             )
 
     def follow(self, job: str) -> int:
         """Copy the job's log to stderr, and what `--json` printed to stdout. Returns the job's exit status."""
-        self._details(job)
+        self._require_job(job)
         again = f"cxr submit --address {shlex.quote(self._address)}"
         log.info("Following %s.", job)
         try:
@@ -57,17 +66,37 @@ class JobServer:
                 asyncio.run(self._copy_log(job))
                 ended = self._wait(job)
                 if "--json" in shlex.split(ended.entrypoint):
-                    _print_result(self._client.get_job_logs(job))
+                    print(_last_object(self._client.get_job_logs(job)), end="")
         except KeyboardInterrupt:
             log.warning("The job goes on.\nTo follow it: %s --attach %s\nTo stop it: %s --stop %s", *(again, job) * 2)
             raise
         return _exit_status(ended)
 
     def stop(self, job: str) -> str:
-        self._details(job)
+        self._require_job(job)
         with self._talking():
             self._client.stop_job(job)
             return self._wait(job).status.lower()
+
+    def interrupt_drivers(self) -> None:
+        """On the head: have every job save a checkpoint and fail. KubeRay would not retry one that Ray had stopped."""
+        with self._talking():
+            jobs = [job for job in self._client.list_jobs() if job.status == "RUNNING" and job.submission_id]
+            for driver in filter(None, (job.driver_info for job in jobs)):
+                with suppress(ProcessLookupError):
+                    os.kill(int(driver.pid), signal.SIGTERM)
+            for job in jobs:
+                self._wait(str(job.submission_id))
+
+    def _installed(self) -> dict[str, str]:
+        """The versions of the head's Python and packages. Only a job can tell, and this one uploads nothing."""
+        with self._talking():
+            job = self._client.submit_job(entrypoint=shlex.join(("python", "-c", LIST_PACKAGES)))
+            ended, printed = self._wait(job), self._client.get_job_logs(job)
+            self._client.delete_job(job)
+        if ended.status != "SUCCEEDED" or not (listed := _last_object(printed)):
+            raise CxrError(f"The cluster at {self._address} cannot run `python` as a job: {ended.message}")
+        return json.loads(listed)
 
     async def _copy_log(self, job: str) -> None:
         async for text in self._client.tail_job_logs(job):
@@ -78,10 +107,16 @@ class JobServer:
             time.sleep(POLL_SECONDS)
         return details
 
-    def _details(self, job: str) -> "JobDetails":
-        with self._talking(), suppress(RuntimeError):
-            return self._client.get_job_info(job)
-        raise InputError(f"The cluster at {self._address} has no job {job!r}. `ray job list` shows its jobs.")
+    def _require_job(self, job: str) -> None:
+        with self._talking():
+            try:
+                self._client.get_job_info(job)
+            except RuntimeError as error:
+                if _http_status(error) != 404:
+                    raise
+                raise InputError(
+                    f"The cluster at {self._address} has no job {job!r}. `ray job list` shows its jobs."
+                ) from error
 
     @contextmanager
     def _talking(self, fix: str = "") -> Iterator[None]:
@@ -96,14 +131,24 @@ class JobServer:
                 "or name a file that holds it in RAY_AUTH_TOKEN_PATH."
             ) from error
         except (ClientError, OSError, RuntimeError, ValueError) as error:
+            if (status := _http_status(error)) >= 500:
+                raise CxrError(
+                    f"The job server at {self._address}, or a proxy before it, failed with HTTP {status} "
+                    f"({str(error)[:300]}).{fix or ' Try again, and then look at the log of the head.'}"
+                ) from error
             fix = fix or " Give the dashboard's address, such as http://127.0.0.1:8265 through a tunnel."
             raise CxrError(f"No Ray job server answers at {self._address} ({str(error)[:300]}).{fix}") from error
 
 
-def _print_result(job_log: str) -> None:
+def _http_status(error: Exception) -> int:
+    """0 if there was no answer. Ray's client gives it only in words, as do the two HTTP libraries under it."""
+    found = re.match(r"(?:Request failed with status code )?(\d{3})\b", str(error))
+    return int(found[1]) if found else 0
+
+
+def _last_object(job_log: str) -> str:
     """Ray keeps one log for stdout and stderr. The result is its last line that is a JSON object."""
-    if results := [line for line in job_log.split("\n") if line.startswith('{"')]:
-        print(results[-1])
+    return next((f"{line}\n" for line in reversed(job_log.split("\n")) if line.startswith('{"')), "")
 
 
 def _exit_status(job: "JobDetails") -> int:
@@ -116,3 +161,7 @@ def _exit_status(job: "JobDetails") -> int:
         log.warning("The job was killed by signal %d. The same command resumes it.", -job.driver_exit_code)
         return 128 - job.driver_exit_code  # as a shell would report it
     return job.driver_exit_code
+
+
+if __name__ == "__main__":  # the chart's head runs this before its pod is deleted
+    JobServer("http://127.0.0.1:8265").interrupt_drivers()

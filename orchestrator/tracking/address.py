@@ -10,12 +10,16 @@ from workloads.errors import Damaged, InputError
 from workloads.storage import Location
 
 SQLITE = "sqlite:///"
+DATABRICKS, SAGEMAKER = "databricks", "arn:"  # how the only addresses without :// begin
 
 
 def tracking_uri(given: str | None, storage: Location) -> str:
     if uri := given or os.environ.get("MLFLOW_TRACKING_URI"):
-        if "://" not in uri:
-            raise InputError(f"tracking.uri: {uri!r} is no address. Give https://host, or sqlite:///path/mlflow.db.")
+        if not ("://" in uri or uri == DATABRICKS or uri.startswith(SAGEMAKER)):
+            raise InputError(
+                f"tracking.uri: {uri!r} is no address. Give https://host, sqlite:///path/mlflow.db, "
+                "databricks, or the ARN of a SageMaker server."
+            )
         return uri
     if not storage.is_local:
         raise InputError(

@@ -18,6 +18,7 @@ from mlflow.exceptions import MlflowException
 from orchestrator.lease import lease
 from orchestrator.tracking.address import SQLITE, database_file
 from orchestrator.tracking.moved import artifact_folder, follow_move
+from orchestrator.tracking.upload import upload
 from workloads.errors import InputError
 from workloads.fingerprint import fingerprint
 from workloads.storage import Location
@@ -78,7 +79,7 @@ class Entry:
             for path in paths:
                 Path(copy, path).parent.mkdir(parents=True, exist_ok=True)
                 Path(copy, path).write_bytes((folder / path).read_bytes())
-            self.client.log_artifacts(self.id, copy)
+            upload(self.client, self.id, copy)
 
     def set_status(self, status: str) -> None:
         if status == "RUNNING":

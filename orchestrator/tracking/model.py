@@ -14,6 +14,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import workloads
 from orchestrator.tracking.experiment import Entry
+from orchestrator.tracking.upload import upload
 from workloads.cohort import burned_in
 from workloads.copies import link_or_copy
 from workloads.learning.model import FILES, SEEN, WEIGHTS, SavedModel
@@ -51,7 +52,7 @@ def log_model(entry: Entry, model: Location) -> None:
         shutil.copytree(code, Path(folder, "code", code.name), ignore=compiled)
         _write_environment(Path(folder), [*REQUIREMENTS, *[burned_in.PACKAGE] * saved.network.mask_text])
         described.save(str(Path(folder, "MLmodel")))
-        entry.client.log_artifacts(entry.id, folder, ARTIFACT)
+        upload(entry.client, entry.id, folder, ARTIFACT)
     entry.log_files(model, [SEEN])
 
 

@@ -9,7 +9,7 @@ from orchestrator.cli.main import app
 from orchestrator.cluster.bundle import pack
 from orchestrator.study import load_study
 from tests.command import CXR
-from tests.s3 import free_ports
+from tests.servers import free_ports
 from workloads.errors import InputError
 
 ROOT = Path(__file__).parents[2]
@@ -64,8 +64,15 @@ def test_every_study_of_a_comparison_is_sent(here, tmp_path_factory):
 
 def test_only_the_study_and_working_code_are_sent(here, tmp_path_factory):
     packed("run", "site/chest.yaml").write(there := tmp_path_factory.mktemp("there"))
-    assert {each.name for each in there.iterdir()} == {"orchestrator", "workloads", "study.yaml"}
-    assert not [file for file in there.rglob("*.*") if file.suffix != ".onnx" and b"QQ" in file.read_bytes()]
+    assert {each.name for each in there.iterdir()} == {
+        "orchestrator",
+        "workloads",
+        "study.yaml",
+        "cxr_curriculum.dist-info",
+    }
+    assert not [
+        file for file in there.rglob("*") if file.is_file() and file.suffix != ".onnx" and b"QQ" in file.read_bytes()
+    ]
     for package in "orchestrator", "workloads":
         ours = (file for file in (ROOT / package).rglob("*") if file.is_file() and "__pycache__" not in file.parts)
         assert [file for file in ours if not (there / file.relative_to(ROOT)).exists()] == []

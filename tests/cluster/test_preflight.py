@@ -10,7 +10,7 @@ from orchestrator.check import probe
 from orchestrator.check.preflight import check_tracking, require_ready
 from orchestrator.pipeline import run_study
 from tests.hospital import Site
-from tests.s3 import free_ports
+from tests.servers import free_ports
 from workloads.errors import InputError
 
 
