@@ -19,7 +19,7 @@ $(BIN)/cxr: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --quiet --editable '.[dev,cluster,dicom,onnx]'
+	$(INSTALL) --quiet --editable '.[dev,cloud,cluster,dicom,onnx]'
 	touch $@
 
 demo: $(BIN)/cxr
@@ -31,11 +31,14 @@ test: install
 test-slow: install
 	$(BIN)/pytest -m slow --ignore tests/cluster
 
-# The pipeline on the oldest Ray and MLflow that pyproject.toml allows. Other packages come from the main environment.
-test-oldest: install
+# The oldest Ray and MLflow that pyproject.toml allows. Other packages come from the main environment.
+$(VENV)/oldest/.installed: $(VENV)/.installed Makefile
 	$(BIN)/python -m venv $(VENV)/oldest
 	cd $(VENV) && realpath lib/python*/site-packages > "$$(echo oldest/lib/python*/site-packages)/main.pth"
 	$(VENV)/oldest/bin/python -m pip install --quiet --editable . $(OLDEST)
+	touch $@
+
+test-oldest: $(VENV)/oldest/.installed
 	$(VENV)/oldest/bin/python -m pytest tests/orchestrator/test_pipeline.py -k 'loopback or child_run or killed_twice'
 
 test-wheel: install

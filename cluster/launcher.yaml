@@ -15,11 +15,15 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: registry.example.org/cxr-curriculum:0.1.0  # CHANGE
+  image: 000000000000.dkr.ecr.eu-west-2.amazonaws.com/cxr-curriculum:0.1.0  # CHANGE
+  pull_before_run: false  # a later `ray up` would pull with a login that has expired; give each build a new tag
   container_name: cxr
   run_options:
     - --shm-size=16g
     - --ulimit nofile=65536:65536
+    - --ulimit memlock=-1
+    # Ray picks NVIDIA's runtime where a node has GPUs, and that shows the container only those that are named.
+    - --env NVIDIA_VISIBLE_DEVICES=all
     - --env-file /home/ubuntu/cxr.env
     - --env MLFLOW_TRACKING_URI=https://mlflow.example.org  # CHANGE
     # Nodes, cores and GPUs of the groups below, since Ray tells a job nothing of its autoscaling limits.
@@ -34,6 +38,9 @@ docker:
 # The secret `cxr` holds two lines: MLFLOW_TRACKING_USERNAME=... and MLFLOW_TRACKING_PASSWORD=...
 initialization_commands:
   - umask 077 && aws secretsmanager get-secret-value --secret-id cxr --query SecretString --output text > ~/cxr.env
+  - >-  # CHANGE: the image's registry
+    aws ecr get-login-password
+    | docker login --username AWS --password-stdin 000000000000.dkr.ecr.eu-west-2.amazonaws.com
 
 head_node_type: head
 available_node_types:
@@ -41,8 +48,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config: &node
       InstanceType: m6i.2xlarge
-      ImageId: ami-00000000000000000  # CHANGE: one with Docker, the AWS CLI and NVIDIA's driver and container toolkit
-      IamInstanceProfile: {Name: cxr-node}  # CHANGE: may use the buckets and the secret, and launch nodes
+      ImageId: ami-00000000000000000  # CHANGE: one with Docker, the AWS CLI and NVIDIA's toolkit and driver 580+
+      IamInstanceProfile: {Name: cxr-node}  # CHANGE: may use the buckets, image and secret, and launch nodes
       MetadataOptions: {HttpTokens: required}
       NetworkInterfaces:
         - DeviceIndex: 0

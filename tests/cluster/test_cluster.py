@@ -1,6 +1,7 @@
 """The commands on a head and two worker nodes. `make test-cluster` runs these."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -16,7 +17,7 @@ from orchestrator.study import load_study
 from tests.cluster.lab import HEAD, JOBS, MLFLOW, NODES
 from tests.cluster.studies import DEMO, EPOCHS, curve, result_of, study_file
 from tests.command import CXR, TINY, cxr, wait_until
-from tests.dashboards.prometheus import PROMETHEUS, queries, series
+from tests.dashboards.prometheus import PROMETHEUS, alerts, queries, series
 from workloads.phantom import write_phantom
 from workloads.storage import Location
 
@@ -30,6 +31,18 @@ def test_the_demo_trains_on_both_nodes_and_is_recorded_on_the_server(demo, tmp_p
     report = Location(demo["report"]).read_bytes()
     assert Path(client.download_artifacts(demo["run_id"], "report.html", tmp_path)).read_bytes() == report
     assert len(report) in [file.size for file in Location("s3://artifacts").files()]
+
+
+def test_a_driver_that_is_killed_in_ingest_raises_the_alert_and_the_demos_does_not(lab, demo):
+    (rule,) = (each["expr"] for each in alerts() if each["alert"] == "CxrDriverDied")
+    job = lab.submit("run", study_file(lab), "name=killed", "storage=s3://studies/early", *DEMO)
+    wait_until(lambda: series('ray_cxr_driver_time_seconds{study="killed"}'), pause=1)
+    os.kill(lab.processes(HEAD, "python -m orchestrator")[0], signal.SIGKILL)
+    assert job.wait() == 128 + signal.SIGKILL
+    wait_until(lambda: series(rule, seconds=0), 120, pause=1)
+    assert [labels["study"] for labels, _ in series(rule, seconds=0)] == ["killed"]
+    assert series('ray_cxr_driver_time_seconds{study="phantom"}')
+    assert not series('ray_cxr_workers{study="killed"} > 0')
 
 
 def test_the_run_and_its_metrics_are_in_rays_dashboard(lab, demo):
@@ -62,7 +75,8 @@ def test_every_dashboard_query_finds_data_from_those_two_jobs(lab, demo):
     shown = {value for _, values in series('ray_cxr_loss{stage="whole"}') for value in values}
     assert shown & {value for _, value in curve(demo, "whole/loss")}
     rules = requests.get(f"{PROMETHEUS}/api/v1/rules").json()["data"]["groups"][0]["rules"]
-    assert {(rule["health"], rule["state"]) for rule in rules} == {("ok", "inactive")}
+    assert {rule["health"] for rule in rules} == {"ok"}
+    assert {alert["labels"]["study"] for rule in rules for alert in rule["alerts"]} <= {"killed"}
     lab.kill("prometheus")
 
 
@@ -90,7 +104,7 @@ def test_a_job_behind_another_says_that_it_waits_for_room_and_for_how_long(lab):
 
 
 def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):
-    shutil.copytree(lab.shared / "phantom/amc/images", lab.folder / "disk-1" / "images")
+    shutil.copytree(lab.shared / "phantom/amc/images", lab.disks[HEAD] / "cache" / "images")
     settings = f"storage={lab.local}/runs", f"centres.AMC.images={lab.local}/images", "train.workers=3"
     checking = lab.submit("check", study_file(lab), *TINY, *settings, "tracking.uri=sqlite:///mlflow.db", "--json")
     checks = json.loads(checking.communicate()[0])["checks"]
@@ -104,9 +118,9 @@ def test_what_only_the_head_can_reach_is_caught_in_one_check(lab, demo):
 
 def test_with_its_gpu_group_at_zero_a_cluster_never_falls_back_on_cpu(lab, demo):
     study = study_file(lab), "storage=s3://studies/unused", "model.weights=none"
-    driver = lab.user | lab.node_environment | {"RAY_ADDRESS": f"{HEAD}:6379"}
-    assert "CXR_GPU_GROUP" in cxr("run", *study, prefix=lab.on_head(), env=driver, status=2)
-    checks = cxr("check", *study, prefix=lab.on_head(), env=driver | {"CXR_GPU_GROUP": "4,16,2"})["checks"]
+    driver = {name: value for name, value in lab.environment_of(HEAD).items() if "_GROUP" not in name}
+    assert "CXR_GPU_GROUP" in cxr("run", *study, prefix=lab.inside(HEAD), env=driver, status=2)
+    checks = cxr("check", *study, prefix=lab.inside(HEAD), env=driver | {"CXR_GPU_GROUP": "4,16,2"})["checks"]
     assert "there is room for 8 GPU workers" in [check["message"] for check in checks]
     assert Location("s3://studies/unused").files() == []
 

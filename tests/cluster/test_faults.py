@@ -1,14 +1,20 @@
 """Runs that are broken again and again, held to the demo that was left alone. `make test-cluster` runs these."""
 
+import re
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import requests
+import yaml
 from mlflow import MlflowClient
 
 from orchestrator.runs import Run
-from tests.cluster.lab import MLFLOW
-from tests.cluster.saboteur import Saboteur
-from tests.cluster.studies import curve
+from orchestrator.study import load_study
+from tests.cluster.lab import HEAD, JOBS, MLFLOW, NODES, SUBMITTER
+from tests.cluster.saboteur import Saboteur, Sight
+from tests.cluster.studies import DEMO, curve, study_file
+from tests.command import wait_until
 from workloads.storage import Location
 
 pytestmark = pytest.mark.slow
@@ -63,3 +69,39 @@ def test_killed_workers_and_drivers_change_no_weight(lab, demo):
     ours, theirs = ((Location(each["model"]) / "weights.safetensors").read_bytes() for each in (result, demo))
     assert ours == theirs
     assert result["metrics"] == demo["metrics"]
+
+
+def test_a_ray_job_that_is_suspended_and_then_loses_its_head_ends_with_the_same_weights(services, demo, request):
+    lab, storage = services, Location("s3://studies/job")
+    request.addfinalizer(lab.stop_ray)
+    study = load_study(study_file(lab), ["name=job", f"storage={storage}", *DEMO, "train.checkpoint_seconds=600"])
+    job = {"study": yaml.safe_dump(study.model_dump(mode="json", exclude_unset=True), sort_keys=False)}
+
+    def start(job_id):
+        """As KubeRay does for each try."""
+        lab.start_ray({"ray": "job", "job": job, "queue": "gpus"})
+        lab.start_submitter(job_id)
+
+    def status(job_id):
+        return requests.get(f"{JOBS}/api/jobs/{job_id}", headers=lab.bearer).json()["status"]
+
+    start("suspended")
+    lab.wait_for(SUBMITTER, lambda: Sight.of(lab, storage).has_reached("patch"))
+    on_head, *on_workers = (lab.pre_stop(pod) for pod in (HEAD, *NODES))
+    assert on_head.wait(60) == 0
+    assert [hook.poll() for hook in on_workers] == [None, None]  # the workers lasted for as long as the driver
+    assert status("suspended") == "FAILED"  # KubeRay would take STOPPED for the end of the RayJob
+    wait_until(lambda: "Saving a checkpoint" in lab.log_of(SUBMITTER), 30)
+
+    start("beheaded")
+    lab.wait_for(SUBMITTER, lambda: Sight.of(lab, storage).has_reached("whole"))
+    lab.kill(HEAD)
+
+    start("finished")
+    assert lab.running[SUBMITTER].wait(900) == 0
+    assert status("finished") == "SUCCEEDED", lab.log_of(SUBMITTER)[-6000:]
+    (folder,) = {storage / found[0] for file in storage.files() if (found := re.match(r"runs/[^/]+", file.path))}
+    result = {"folder": str(folder), "run_id": (folder / "mlflow.json").read_json()["run_id"]}
+    assert_nothing_is_lost_or_repeated(result, demo)
+    weights = "weights.safetensors"
+    assert (folder / "model" / weights).read_bytes() == (Location(demo["model"]) / weights).read_bytes()

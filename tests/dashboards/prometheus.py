@@ -5,8 +5,10 @@ import shutil
 import time
 
 import requests
+import yaml
 
-from tests.cluster.lab import JOBS, ROOT, answers
+from tests.cluster.lab import JOBS
+from tests.servers import ROOT, answers
 
 DASHBOARDS = ROOT / "dashboards"
 PROMETHEUS = "http://127.0.0.1:9090"
@@ -22,6 +24,10 @@ def queries():
     return [(panel["title"], target["expr"]) for panel in panels for target in panel["targets"]]
 
 
+def alerts():
+    return yaml.safe_load((DASHBOARDS / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
+
+
 def start_prometheus(lab):
     folder = shutil.copytree(DASHBOARDS / "prometheus", lab.folder / "prometheus")
     config = folder / "prometheus.yml"
@@ -32,9 +38,9 @@ def start_prometheus(lab):
     lab.wait_for("prometheus", lambda: answers(f"{PROMETHEUS}/-/ready"))
 
 
-def series(query):
-    """Over the last hour, each as its labels and its values."""
-    hour = {"start": time.time() - 3600, "end": time.time(), "step": 2}
-    answer = requests.get(f"{PROMETHEUS}/api/v1/query_range", {"query": query, **hour}).json()
+def series(query, seconds=3600):
+    """Over the last so many seconds, each as its labels and its values."""
+    span = {"start": (now := time.time()) - seconds, "end": now, "step": 2}
+    answer = requests.get(f"{PROMETHEUS}/api/v1/query_range", {"query": query, **span}).json()
     assert answer["status"] == "success", answer
     return [(each["metric"], [float(value) for _, value in each["values"]]) for each in answer["data"]["result"]]

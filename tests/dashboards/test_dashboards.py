@@ -1,11 +1,18 @@
+import json
 import re
 import shutil
 import subprocess
+from functools import cache
+from typing import get_type_hints
 
 import pytest
 import yaml
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.cog.plugins import register_default_plugins
+from grafana_foundation_sdk.models.dashboard import Dashboard
+from pydantic import TypeAdapter, ValidationError
 
-from orchestrator.cluster.gauges import GAUGES
+from orchestrator.cluster.gauges import ENDS, GAUGES
 from tests.dashboards.prometheus import DASHBOARDS, dashboards, queries
 
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="Prometheus is not installed")
@@ -37,7 +44,7 @@ def test_every_query_is_promql(tmp_path):
 
 def test_the_gauges_that_are_shown_are_those_that_are_exported():
     shown = str(queries()) + (DASHBOARDS / "prometheus/alerts.yml").read_text()
-    assert set(re.findall(r"ray_cxr_(\w+)", shown)) == set(GAUGES)
+    assert set(re.findall(r"ray_cxr_(\w+)", shown)) == {*GAUGES, f"{ENDS}_total"}
 
 
 def test_the_gpu_panels_use_gauges_and_labels_that_ray_has():
@@ -55,3 +62,42 @@ def test_no_two_panels_overlap():
         cells = [(p["x"] + x, p["y"] + y) for p in places for x in range(p["w"]) for y in range(p["h"])]
         assert len(cells) == len(set(cells))
         assert max(x for x, _ in cells) < 24
+
+
+def grafana_faults(dashboard):
+    """Grafana's SDK drops a key that its schema lacks, and has the type of every other."""
+    register_default_plugins()
+    understood = Dashboard.from_json(dashboard)
+    kept = dict(leaves(json.loads(JSONEncoder().encode(understood))))
+    return [*(path for path, value in leaves(dashboard) if kept.get(path) != value), *mistyped(understood)]
+
+
+def leaves(tree, path=""):
+    if not isinstance(tree, dict | list):
+        yield path, tree
+    for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ():
+        yield from leaves(branch, f"{path}/{key}")
+
+
+def mistyped(value):
+    for each in value if isinstance(value, list) else ():
+        yield from mistyped(each)
+    for name, kind in get_type_hints(type(value)).items() if hasattr(value, "to_json") else ():
+        try:
+            adapter(kind).validate_python((getattr(value, name),))
+        except ValidationError:
+            yield name
+        yield from mistyped(getattr(value, name))
+
+
+@cache
+def adapter(kind):
+    return TypeAdapter(tuple[kind], config={"arbitrary_types_allowed": True})
+
+
+def test_the_dashboards_meet_grafanas_schema():
+    for dashboard in dashboards():
+        assert grafana_faults(dashboard) == []
+    dashboard["panels"][0] |= {"titel": "", "gridPos": {"x": "left", "y": 0, "w": 8, "h": 8}}
+    dashboard["graphTooltip"] = 7
+    assert grafana_faults(dashboard) == ["/panels/0/titel", "graph_tooltip", "x"]

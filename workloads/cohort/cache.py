@@ -15,7 +15,7 @@ from workloads.fingerprint import fingerprint
 log = logging.getLogger(__name__)
 
 DEFAULT_GB = 50
-RESERVED_SHARE = 0.1  # of the disk: with less free, Kubernetes evicts pods, and soon Ray refuses to spill
+RESERVED_SHARE = 0.16  # of the disk: Kubernetes evicts pods when 15% of the one that holds its images is free
 BUCKETS = 256  # each keeps to its own share of the bound, so processes need no lock and no common count
 
 

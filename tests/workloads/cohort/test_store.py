@@ -119,20 +119,20 @@ def test_the_cache_fetches_once_and_keeps_to_its_bound(tmp_path, monkeypatch):
     assert sum(file.stat().st_size for file in tmp_path.glob("*/*/*")) <= cache.BUCKETS * 250
 
 
-def test_the_cache_leaves_a_tenth_of_the_disk_and_says_so_once(tmp_path, monkeypatch, caplog):
+def test_the_cache_leaves_more_of_the_disk_than_kubernetes_wants_and_says_so_once(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("CXR_CACHE", str(tmp_path))
-    disk = SimpleNamespace(total=1000, free=100)
+    disk = SimpleNamespace(total=1000, free=160)
     monkeypatch.setattr("shutil.disk_usage", lambda path: disk)
     cache.cached("early", lambda: b"kept")
     assert not caplog.messages
 
-    disk.free = 99
+    disk.free = 159
     assert cache.cached("late", lambda: b"first") == b"first"
     assert cache.cached("late", lambda: b"second") == b"second"
     assert cache.cached("early", lambda: b"fetched twice") == b"kept"
     [message] = caplog.messages
     assert str(tmp_path) in message
-    assert "under 10% of its disk is free" in message
+    assert "under 16% of its disk is free" in message
 
 
 def test_an_unwritable_cache_only_costs_time(tmp_path, monkeypatch, caplog):

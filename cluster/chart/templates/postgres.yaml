@@ -1,4 +1,4 @@
-# To use a managed database, drop this file from kustomization.yaml and set PGHOST in mlflow.env.
+{{- if and .Values.tracking.install (not .Values.tracking.postgres.host) }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -11,6 +11,7 @@ spec:
     metadata:
       labels: {cxr/role: postgres}
     spec:
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       automountServiceAccountToken: false
       securityContext:
         runAsNonRoot: true
@@ -21,13 +22,13 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: postgres
-          image: postgres:15-bookworm
+          image: {{ quote .Values.tracking.postgres.image }}
           env:
             - {name: POSTGRES_DB, value: mlflow}
             - {name: POSTGRES_USER, value: mlflow}
             - name: POSTGRES_PASSWORD
               valueFrom:
-                secretKeyRef: {name: mlflow-credentials, key: PGPASSWORD}
+                secretKeyRef: {name: {{ quote .Values.secrets.mlflow }}, key: PGPASSWORD}
             - {name: PGDATA, value: /var/lib/postgresql/data/mlflow}
           ports: [{containerPort: 5432}]
           readinessProbe:
@@ -47,7 +48,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 20Gi}
+          requests: {storage: {{ .Values.tracking.postgres.diskGi }}Gi}
 ---
 apiVersion: v1
 kind: Service
@@ -57,3 +58,18 @@ spec:
   type: ClusterIP
   selector: {cxr/role: postgres}
   ports: [{port: 5432}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: postgres
+spec:
+  podSelector:
+    matchLabels: {cxr/role: postgres}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {cxr/role: mlflow}
+      ports: [{port: 5432}]
+{{- end }}
