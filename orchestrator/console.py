@@ -1,9 +1,14 @@
 """Logs and progress bars. Both go to stderr, so that stdout holds only the result."""
 
+import json
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from html import escape
+from importlib import import_module
+from typing import Any
 
 from rich.console import Console
 from rich.logging import RichHandler
@@ -15,9 +20,18 @@ stdout = Console(markup=False, emoji=False, highlight=False)
 
 SECONDS_BETWEEN_LINES = 15
 TIME = "%H:%M:%S"  # begins each line of a job's log, which Ray does not stamp
+EVENT = "\x1e"  # begins a line of progress for a Python caller to draw
+SECONDS_BETWEEN_EVENTS = 0.2
 
 Advance = Callable[[str, int, int, str], None]
 """Called with a task's name, the work done, the total, and a note."""
+
+_sending_events = False
+
+
+def send_events() -> None:
+    global _sending_events
+    _sending_events = True
 
 
 def start_logging() -> None:
@@ -34,9 +48,12 @@ def start_logging() -> None:
 
 @contextmanager
 def progress() -> Iterator[Advance]:
-    """A bar for each task on a terminal; in a job's log, a line now and then."""
+    """A bar for each task on a terminal and in a notebook; in a job's log, a line now and then."""
+    if _sending_events or stderr.is_jupyter:
+        yield _now_and_then(_send if _sending_events else _notebook_bars(), SECONDS_BETWEEN_EVENTS)
+        return
     if not stderr.is_terminal:
-        yield _lines()
+        yield _now_and_then(_line, SECONDS_BETWEEN_LINES)
         return
     name, note = (TextColumn(field, markup=False) for field in ("{task.description:<14}", "{task.fields[note]}"))
     with Progress(name, BarColumn(24), MofNCompleteColumn(), TimeElapsedColumn(), note, console=stderr) as bars:
@@ -50,13 +67,39 @@ def progress() -> Iterator[Advance]:
         yield advance
 
 
-def _lines() -> Advance:
+def _now_and_then(show: Advance, seconds: float) -> Advance:
     shown: dict[str, tuple[float, int]] = {}
 
     def advance(task: str, done: int, total: int, note: str) -> None:
-        when, before = shown.get(task, (-SECONDS_BETWEEN_LINES, -1))
-        if done != before and (done == total or time.monotonic() - when >= SECONDS_BETWEEN_LINES):
+        when, before = shown.get(task, (-seconds, -1))
+        if done != before and (done == total or time.monotonic() - when >= seconds):
             shown[task] = time.monotonic(), done
-            stderr.print(f"{time.strftime(TIME)} {task}: {done}/{total} {note}".rstrip(), soft_wrap=True)
+            show(task, done, total, note)
+
+    return advance
+
+
+def _line(task: str, done: int, total: int, note: str) -> None:
+    stderr.print(f"{time.strftime(TIME)} {task}: {done}/{total} {note}".rstrip(), soft_wrap=True)
+
+
+def _send(task: str, done: int, total: int, note: str) -> None:
+    with suppress(BrokenPipeError):  # the caller has gone, and the job is about to be told to stop
+        sys.stderr.write(f"{EVENT}{json.dumps([task, done, total, note])}\n")
+
+
+def _notebook_bars() -> Advance:
+    """Plain HTML, since Rich's bars would need widgets."""
+    ipython = import_module("IPython.display")
+    handles: dict[str, Any] = {}
+
+    def advance(task: str, done: int, total: int, note: str) -> None:
+        text = f"{task}: {done}/{total} {note}"
+        bar = {"text/plain": text, "text/html": f'<progress value="{done}" max="{total}"></progress> {escape(text)}'}
+        if task in handles:
+            handles[task].update(bar, raw=True)
+        else:
+            handles[task] = ipython.DisplayHandle()
+            handles[task].display(bar, raw=True)
 
     return advance

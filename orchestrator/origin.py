@@ -19,7 +19,7 @@ _words: list[str] = []
 
 def note_command(words: Sequence[str]) -> None:
     """What followed `cxr` on the command line."""
-    _words[:] = [word for word in words if word != "--json"]
+    _words[:] = [word for word in words if word not in ("--json", "--")]
 
 
 def command() -> str:

@@ -3,6 +3,7 @@
 Guarantee: no image, sheet or password is sent, and each path names on the cluster what it names here.
 """
 
+import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,8 @@ import yaml
 import orchestrator
 import workloads
 from orchestrator.cluster.requirements import PROJECT
+from orchestrator.origin import commit
+from orchestrator.references import names_a_run
 from orchestrator.study import load_study, load_tree
 from orchestrator.study_file import leading_studies
 from workloads.errors import InputError, suggestion
@@ -25,7 +28,7 @@ STUDY = "study.yaml"
 CODE = (".py", ".j2", ".css", ".yaml", ".onnx")
 STAY_HERE = ("init", "submit", "ui")
 PATHS = ("out", "places", "png", "storage")  # the commands' parameters, by name
-PATHS_OR_IDS = ("given", "model")
+PATHS_OR_IDS = ("given", "model", "run")
 PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 
 
@@ -44,7 +47,9 @@ class JobBundle:
                     shutil.copyfile(file, copy)
         # A job asks for the version of the code that it runs, which the cluster need not have installed.
         metadata = f"Metadata-Version: 2.1\nName: {PROJECT}\nVersion: {version(PROJECT)}\n"
-        for path, text in (self.studies | {f"{PROJECT.replace('-', '_')}.dist-info/METADATA": metadata}).items():
+        about = {"METADATA": metadata, "direct_url.json": json.dumps({"vcs_info": {"commit_id": commit()}})}
+        installed = {f"{PROJECT.replace('-', '_')}.dist-info/{name}": text for name, text in about.items()}
+        for path, text in (self.studies | installed).items():
             (Location.of(folder) / path).write_bytes(text.encode())
 
     @property
@@ -59,7 +64,11 @@ def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
         raise InputError(f"{name!r} is no command to submit. {suggestion(name, commands)}")
     given = commands[name].make_context(name, list(words[1:]), parent=cxr).params
     studies = {}
-    if given.get("study"):
+    if given.get("patient"):
+        raise InputError("Whoever can list jobs could read that id. Run `cxr clean --patient` without `submit`.")
+    if name == "run" and names_a_run(given["study"]):
+        given |= {"study": _absolute("model", given["study"])}
+    elif given.get("study"):
         studies[STUDY] = _portable(given["study"], given["overrides"])
         given |= {"study": STUDY, "overrides": None}
     elif files := leading_studies(given.get("given", ()), at_least_one=bool(given.get("vary"))):

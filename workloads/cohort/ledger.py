@@ -19,6 +19,8 @@ from workloads.storage import UNFINISHED, Entry, Location, file_name
 
 FileStatus = Literal["kept", "skipped", "quarantined"]
 STATUSES: tuple[FileStatus, ...] = ("kept", "skipped", "quarantined")
+ERASED = "its patient was erased from this storage; remove the file, and its rows from the sheets"
+ERASED_IMAGES = f"{private.FOLDER}/erasures/images.json"  # as hashes of their ids
 
 _HEADER_FIELDS = [each.name for each in fields(Header)]
 
@@ -62,14 +64,13 @@ class Ledger:
         return f"pixels/size={self.image_size}/centre={file_name(self.centre)}"
 
     def add(self, records: Iterable[FileRecord]) -> None:
-        part = json.dumps([_as_row(record) for record in records])
-        (self.parts / f"{uuid.uuid4().hex}.json").write_bytes(part.encode())
+        write_part(self.parts / f"{uuid.uuid4().hex}.json", records)
 
     def records(self) -> Iterator[FileRecord]:
         """All that it holds, also of files that have changed since."""
         parts = [part for part in self._parts() if part.name.endswith(".json")]
         with ThreadPoolExecutor(16) as pool:
-            yield from (_from_row(row) for rows in pool.map(_read_part, parts) for row in rows)
+            yield from (record for records in pool.map(read_part, parts) for record in records)
 
     def stored_shards(self) -> set[str]:
         return {f"{self.shards}/{shard.path}" for shard in (self.storage / self.shards).files()}
@@ -89,11 +90,29 @@ class Ledger:
         return [folder / part.path for part in folder.files()]
 
 
-def _read_part(part: Location) -> list[list[Any]]:
+def read_part(part: Location) -> list[FileRecord]:
     try:
-        return json.loads(part.read_bytes())
+        return list(map(_from_row, json.loads(part.read_bytes())))
     except ValueError:
         return []  # it is damaged, so its files are decoded again
+
+
+def write_part(part: Location, records: Iterable[FileRecord]) -> None:
+    part.write_bytes(json.dumps([_as_row(record) for record in records]).encode())
+
+
+def erased_among(storage: Location, image_ids: Iterable[str]) -> set[str]:
+    """The pictures that must not come back, should their files still be among a centre's."""
+    erased = _erased(storage)
+    return {image_id for image_id in image_ids if fingerprint(image_id) in erased}
+
+
+def remember_erased(storage: Location, image_ids: Iterable[str]) -> None:
+    (storage / ERASED_IMAGES).write_json(sorted(_erased(storage).union(map(fingerprint, image_ids))))
+
+
+def _erased(storage: Location) -> set[str]:
+    return set(file.read_json()) if (file := storage / ERASED_IMAGES).exists() else set()
 
 
 def _as_row(record: FileRecord) -> list[Any]:

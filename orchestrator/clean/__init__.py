@@ -1,0 +1,1 @@
+"""Deleting from a storage: what nothing needs, and one patient."""
