@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.throughput import bare, heading, made_cohort, peer, product, row, stages
+from benchmarks.throughput import bare, heading, made_cohort, peer, recipe, row, stages
 from workloads.learning.world import World
 
 
@@ -37,8 +37,8 @@ def main() -> None:
             settings = {"compile": mode == "compiled"}
             (whole,) = stages(cohort, folder, given.backbone, given.batch, **settings)
             patch, _ = stages(cohort, folder, given.backbone, given.batch, **settings, curriculum=True)
-            row(f"patch stage, {mode}", product(patch, cohort, world, given.steps), device)
-            row(f"whole images, {mode}", product(whole, cohort, world, given.steps), device)
+            recipe(patch, cohort, world, given.steps, f"patch stage, {mode}")
+            recipe(whole, cohort, world, given.steps, f"whole images, {mode}")
             row(f"bare step, {mode}", bare(whole, world, given.steps), device)
         if importlib.util.find_spec("monai"):
             small = made_cohort(folder / "peer", given.size, given.steps * given.batch)

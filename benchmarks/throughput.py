@@ -9,9 +9,10 @@ import os
 import resource
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,7 @@ from workloads.learning.world import World
 from workloads.storage import Location
 
 FINDINGS = tuple("abcde")
-PICTURES = 32  # shared by all cases; each is still read and decoded every time
+PICTURES = 64  # to a shard. Cases may share them, but each is read and decoded every time
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,22 @@ class Speed:
     data_wait: float | None = None
 
 
-def made_cohort(folder: Path, size: int, images: int) -> Cohort:
-    """Twelve-bit noise, which is as hard to decode as a radiograph. A fifth of the images have a lesion."""
+def made_cohort(folder: Path | str, size: int, images: int, shards: int = 1) -> Cohort:
+    """Twelve-bit noise, which is as hard to decode as a radiograph. A sixth have a lesion, and half are healthy."""
     random, storage = np.random.default_rng(0), Location.of(folder)
-    pictures = (random.normal(2000, 30, (size, size)).astype(np.uint16) for _ in range(PICTURES))
-    shard.write_shard(storage / "shard.parquet", {str(i): shard.encode(each) for i, each in enumerate(pictures)})
+    pictures = {str(i): random.normal(2000, 12, (size, size)).astype(np.uint16) for i in range(PICTURES)}
+    halves = {i: shard.encode(shard.halve(each)) for i, each in pictures.items() if size >= shard.HALVED_FROM}
+    cells = {i: shard.encode(each) for i, each in pictures.items()}
+    for number in range(shards):
+        shard.write_shard(storage / f"{number}.parquet", cells, halves)
     cases = []
     for i in range(images + 2):
-        labels = tuple(i % 5 == column for column in range(5))
+        labels = tuple(i % 6 == 0 if column == 0 else i % 12 == 1 + column for column in range(5))
         lesions = (Lesion("a", 0.3, 0.4, 0.45, 0.5),) if labels[0] else ()
         cases.append(Case(f"{i:06}", str(i), "made", "train" if i < images else "validation", labels, lesions))
-    addresses = {case.image_id: Address("shard.parquet", i % PICTURES) for i, case in enumerate(cases)}
+    addresses = {
+        case.image_id: Address(f"{i // PICTURES % shards}.parquet", i % PICTURES) for i, case in enumerate(cases)
+    }
     return Cohort.draft(storage, cases, addresses, findings=FINDINGS, centres=["made"], image_size=size)
 
 
@@ -57,14 +63,21 @@ def stages(cohort: Cohort, folder: Path, backbone: str, batch: int, **train: obj
     recipe = RECIPES["default"]
     schedules = {name: recipe["train"][name] | {"batch_size": batch} for name in ("patch", "whole")}
     model = ModelSettings(**recipe["model"], backbone=backbone, weights="none", image_size=cohort.image_size)
-    settings = TrainSettings(**recipe["train"] | schedules | {"curriculum": False, "small_share": 0} | train)
+    settings = TrainSettings(**recipe["train"] | schedules | {"curriculum": False} | train)
     root = Location.of(tempfile.mkdtemp(dir=folder))
     return plan_stages(cohort, model, settings, LossSettings(**recipe["loss"]), seed=0, pretrained=None, root=root)
 
 
-def product(stage: Stage, cohort: Cohort, world: World, steps: int) -> Speed:
-    """The real loop, timed between two of its own progress reports after a warm-up."""
+def sides(stage: Stage) -> Counter[int]:
+    """How many epochs the recipe spends at each."""
+    return Counter(stage.side(epoch + 1) for epoch in range(stage.schedule.epochs))
+
+
+def product(stage: Stage, cohort: Cohort, world: World, steps: int, side: int) -> Speed:
+    """The real loop at one of its sides, timed between two of its own progress reports after a warm-up."""
     marks: list[tuple[float, Progress]] = []
+    stage = replace(stage, folder=stage.folder / f"{side}-{world.size}")
+    object.__setattr__(stage, "side", lambda epoch: side)
 
     def listen(progress: Progress) -> bool:
         marks.append((time.perf_counter(), progress))
@@ -72,10 +85,20 @@ def product(stage: Stage, cohort: Cohort, world: World, steps: int) -> Speed:
 
     with suppress(Stopped):
         train_stage(stage, cohort, world, listen)
-    (began, first), (ended, last) = marks[0], marks[-1]
+    (began, first), (ended, last) = marks[1], marks[-1]
     batch = stage.schedule.batch_size
     waited = [each.data_wait * each.step * batch / each.images_per_second for each in (first, last)]
     return Speed((last.step - first.step) * batch / (ended - began), (waited[1] - waited[0]) / (ended - began))
+
+
+def recipe(stage: Stage, cohort: Cohort, world: World, steps: int, name: str) -> None:
+    """A row for each side that the stage trains at, and one for the stage as a whole."""
+    seconds = 0.0
+    for side, epochs in sides(stage).items():
+        row(f"{name}, {side} px", speed := product(stage, cohort, world, steps, side), world.device)
+        seconds += epochs / speed.images_per_second
+    if len(sides(stage)) > 1:
+        row(f"{name}, all epochs", Speed(stage.schedule.epochs / seconds), world.device)
 
 
 def bare(stage: Stage, world: World, steps: int) -> Speed:
@@ -85,7 +108,7 @@ def bare(stage: Stage, world: World, steps: int) -> Speed:
     network, passes = learner.training_network(), learner.passes(range(stage.schedule.batch_size))
     forward = torch.compile(network) if stage.train.compile is True else network
     optimiser = torch.optim.AdamW([each for each in network.parameters() if each.requires_grad], 1e-5, fused=True)
-    images = torch.randn(max(map(len, passes)), 1, stage.side(1), stage.side(1), device=world.device)
+    images = torch.randn(max(map(len, passes)), 1, *[stage.model.image_size] * 2, device=world.device)
 
     def step() -> torch.Tensor:
         for each in passes:
@@ -112,7 +135,7 @@ def one_core_worker(rank: int, size: int, stage: Stage, cohort: Cohort, steps: i
     torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", meeting.as_uri(), rank=rank, world_size=size)
     world = World(torch.device("cpu"), rank, size, size)
-    speed = product(stage, cohort, world, steps)
+    speed = product(stage, cohort, world, steps, cohort.image_size)
     if world.leads:
         row(f"product, {size} x one-core worker", speed, world.device)
     torch.distributed.destroy_process_group()
@@ -156,7 +179,7 @@ def main() -> None:
             small = made_cohort(Path(name, "peer"), given.size, given.steps // 2 * given.batch)
             row("MONAI peer", peer(small, given.backbone, given.batch, world.device), world.device)
         row("bare step", bare(stage, world, given.steps), world.device)
-        row("product", product(stage, cohort, world, given.steps), world.device)
+        recipe(stage, cohort, world, given.steps, "product")
         for size in (1, 2) if given.scaling else ():
             (stage,) = stages(cohort, Path(name), given.backbone, given.batch)
             arguments = size, stage, cohort, given.steps, Path(name, f"meeting{size}")

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from orchestrator.check.preflight import cohort_for_training
+from orchestrator.check.estimate import cohort_for_training
 from orchestrator.clock import Clock
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import cluster_nodes, plan_trials

@@ -31,9 +31,12 @@ class Clock:
 
     def __str__(self) -> str:
         phases = self.seconds()
-        named = (f"{phase} {_spell(each)}" for phase, each in phases.items() if each >= WORTH_NAMING_SECONDS)
-        return f"Took {_spell(sum(phases.values()))}: {'; '.join(named) or 'nothing was left to do'}."
+        named = (f"{phase} {spell(each)}" for phase, each in phases.items() if each >= WORTH_NAMING_SECONDS)
+        return f"Took {spell(sum(phases.values()))}: {'; '.join(named) or 'nothing was left to do'}."
 
 
-def _spell(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 600 else f"{seconds / 60:.0f} min"
+def spell(seconds: float) -> str:
+    for unit, size, below in ("s", 1, 600), ("min", 60, 3 * 3600), ("h", 3600, 48 * 3600):
+        if seconds < below:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds / 86400:.0f} days"

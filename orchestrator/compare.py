@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from math import prod
 from pathlib import PurePath
 
 from orchestrator import migration
-from orchestrator.check.preflight import cohort_for_training, require_ready
+from orchestrator.check.estimate import cohort_for_training
+from orchestrator.check.preflight import require_ready
 from orchestrator.pipeline import run_arm
 from orchestrator.resume import kept_cohorts
 from orchestrator.runs import Run
@@ -17,6 +19,8 @@ from orchestrator.study_file import split_list
 from orchestrator.tracking.address import tracking_uri, uri_beside
 from orchestrator.tracking.comparison import ComparisonRecorder
 from orchestrator.tracking.follow import Follower
+from orchestrator.train.run import runs_at_once
+from orchestrator.train.side_by_side import side_by_side
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.evaluation import arms
@@ -49,15 +53,16 @@ class Compared:
 def compare_settings(files: Sequence[str], overrides: Sequence[str], varied: Sequence[str], seeds: int) -> Compared:
     """One arm for each study and each combination of the varied values. The first is the reference."""
     studies = plan_arms(files, overrides, varied, seeds)
-    runs: dict[str, list[Run]] = {name: [] for name in studies}
     firsts = [each[0] for each in studies.values()]
     for study in firsts:
         require_ready(study)
     with kept_cohorts(firsts, "comparison", cohort_for_training) as cohorts:
-        for number, (turn, (name, cohort)) in enumerate(product(range(seeds), zip(studies, cohorts, strict=True)), 1):
-            study = studies[name][turn]
-            log.info("Run %d of %d: %s, seed %d", number, seeds * len(runs), name, study.seed)
-            runs[name].append(run_arm(study, cohort, f"{name} seed={study.seed}").run)
+        tasks = []  # by arm, since the arms of one seed may wait for a patch stage that they share
+        for (name, own), cohort in zip(studies.items(), cohorts, strict=True):
+            titles = [f"{name} seed={study.seed}" for study in own]
+            tasks += [(title, partial(run_arm, study, cohort, title)) for study, title in zip(own, titles, strict=True)]
+        finished = side_by_side(tasks, min(runs_at_once(study, len(tasks)) for study in firsts))
+    runs = {name: [each.run for each in finished[i * seeds : (i + 1) * seeds]] for i, name in enumerate(studies)}
     first = firsts[0]
     return compare_runs(runs, first.evaluation, tracking_uri(first.tracking.uri, first.storage))
 

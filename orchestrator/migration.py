@@ -13,6 +13,7 @@ from orchestrator.runs import DESCRIPTION, Run
 from workloads.cohort.store import Cohort
 from workloads.errors import CxrError
 from workloads.fingerprint import fingerprint
+from workloads.learning.micro_batches import SOUND_BATCH_NORM
 from workloads.learning.stage import Stage, plan_stages
 from workloads.storage import Location
 
@@ -103,9 +104,10 @@ def _old_names(stages: list[Stage], cohort_key: str, cohort: Cohort) -> Iterator
             *(1, cohort_key, stage.centres, stage.seed, stage.pretrained and stage.pretrained.name),
             _in_force({key: model[key] for key in MODEL}),
             train.model_dump(include=SHARED),
-            train.images_per_pass != "auto" and train.images_per_pass < 8,
+            train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
         )
-        own = _in_force(train.model_dump(include=WHOLE if stage.name == "whole" else {"patch"}))
+        schedule = {stage.name: stage.schedule.for_key()}
+        own = _in_force(train.model_dump(include=WHOLE if stage.name == "whole" else {"patch"}) | schedule)
         weights = [stage.loss.weights_of(finding) for finding in cohort.findings], stage.loss.map_weight
         yield (name := f"{stage.name}-{fingerprint(shared, own, weights, name)}")
 
@@ -118,10 +120,13 @@ def _copy(folder: Location, stage: Stage, cohort: Cohort) -> bool:
     old = replace(stage, folder=folder)
     if not (tensors := next((file for file in (old.weights, old.checkpoint) if file.exists()), None)):
         return False
+    if (history := old.history()) and history.frozen_batch_norm and stage.schedule.batch_size >= SOUND_BATCH_NORM:
+        log.warning("Release 0.1 trained %s with frozen batch norm, which learns less well. It starts again.", folder)
+        return False
     # Its whole-image stage also scored the validation images that had no say in it.
     own = {case.image_id for case in stage.cases(cohort, "validation")}
     rows = [case.image_id in own for case in cohort.cases if case.split == "validation"]
-    for epoch in history.epochs if (history := old.history()) else ():
+    for epoch in history.epochs if history else ():
         with suppress(CxrError):
             logits = old.logits(epoch.number)
             stage.save_logits(epoch.number, logits[rows] if stage.name == "whole" else logits)

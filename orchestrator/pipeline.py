@@ -1,12 +1,15 @@
 """The five steps. Each finds its output in the storage if it is there, so the same call also resumes."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from orchestrator.activity import working
-from orchestrator.check.preflight import after_trying_network, require_ready
+from orchestrator.check.estimate import announce
+from orchestrator.check.preflight import require_ready
 from orchestrator.clock import Clock
 from orchestrator.ingest.run import build_cohort, ingest, ingest_files, read_study_sheets
 from orchestrator.lease import lease
@@ -26,6 +29,8 @@ from workloads.learning.model import SavedModel
 
 log = logging.getLogger(__name__)
 
+ONE_AT_A_TIME = threading.Lock()  # among runs side by side, since Matplotlib and MLflow keep global state
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -44,7 +49,7 @@ def run_study(study: Study, resume: str = AUTO, command: str = "cxr run STUDY", 
         clock.turn_to("ingest")
         if not (cohort := launch.kept_cohort):
             sheets = read_study_sheets(study)
-            files = ingest_files(study, after_trying_network(study))  # 1. files become shards, on Ray Data
+            files = ingest_files(study, first=partial(announce, study, sheets))  # 1. files become shards, on Ray Data
             cohort = build_cohort(study, sheets, files).cohort  # 2. labels, lesions, patients and the split
         plan = plan_training(study, cohort, name_by_changes(study, cohort), launch.warnings())
         finished = train_score_evaluate(plan, clock, launch, command, begun, name)
@@ -69,7 +74,8 @@ def train_score_evaluate(
                 scores = score(plan.study, plan.job, plan.cohort, clock)  # 4. validation and test images
                 _evaluate(plan, run, scores, clock)  # 5. each centre's results, the report and the model
         clock.turn_to("MLflow")
-        run_id, results = mlflow.finish(), run.results()
+        with ONE_AT_A_TIME:
+            run_id, results = mlflow.finish(), run.results()
     log.info("%s", clock)
     return Finished(run, replace(results, warnings=[*dict.fromkeys(warnings + results.warnings)]), run_id, mlflow.uri)
 
@@ -120,6 +126,7 @@ def _evaluate(plan: Plan, run: Run, scores: Scores, clock: Clock) -> None:
     clock.turn_to("evaluation and report")
     from orchestrator.evaluate import evaluate_run
 
-    results = evaluate_run(plan, run, scores)
+    with ONE_AT_A_TIME:
+        results = evaluate_run(plan, run, scores)
     run.seconds_file.write_json(clock.seconds())
     run.finish(results)

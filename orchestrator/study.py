@@ -12,7 +12,7 @@ from workloads.cohort.centre import Centre
 from workloads.cohort.split import SplitSettings
 from workloads.errors import InputError, suggestion
 from workloads.evaluation.settings import EvaluationSettings
-from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings
+from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings, for_batch_size
 from workloads.search.settings import TuneSettings
 from workloads.settings import Place, Settings
 from workloads.storage import Location
@@ -86,12 +86,23 @@ def load_tree(file: str | Path, overrides: Sequence[str] | None = None) -> Tree:
 
 def parse_study(tree: Tree, source: str) -> Study:
     """Type `tree`, over the defaults of the recipe that it names."""
-    recipe = RECIPES.get(str(tree.get("recipe")), RECIPES["default"])
     try:
-        return Study.model_validate(merged(recipe, tree))
+        # The defaults depend on a few settings, so these are typed first.
+        study = Study.model_validate(merged(RECIPES.get(str(tree.get("recipe")), RECIPES["default"]), tree))
+        return Study.model_validate(merged(_defaults(study), tree))
     except ValidationError as error:
         faults = dict.fromkeys(_describe(fault) for fault in error.errors()[:20])
         raise InputError(f"{source}:\n  " + "\n  ".join(faults)) from error
+
+
+def _defaults(study: Study) -> Tree:
+    """The recipe's, adjusted to the study's batch sizes."""
+    defaults = RECIPES[study.recipe]
+    if study.recipe == "default" and study.train.optimiser == "adamw":
+        for stage in "patch", "whole":
+            schedule = for_batch_size(defaults["train"][stage], getattr(study.train, stage).batch_size)
+            defaults = merged(defaults, {"train": {stage: schedule}})
+    return defaults
 
 
 def _require_known(key: str, given: Iterable[str], known: Iterable[str]) -> None:

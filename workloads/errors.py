@@ -25,6 +25,10 @@ class Diverged(CxrError):
     """The loss stopped being a number. The same settings would do it again, so it is never retried."""
 
 
+class HardwareError(CxrError):
+    """The device cannot do the work. It would fail in the same way again, so it is never retried."""
+
+
 class Stopped(CxrError):
     """Training was asked to stop, and did so at a checkpoint."""
 

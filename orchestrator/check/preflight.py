@@ -1,26 +1,24 @@
 """Whether the nodes and the tracking server can carry a study. Embedded, finding out starts no Ray."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from orchestrator.check.probe import node_faults
 from orchestrator.cluster import gauges, runtime
 from orchestrator.cluster.resources import (
     GPU_GROUP,
+    Load,
     cluster_nodes,
     declared_nodes,
     limits_are_unknown,
     live_nodes,
     plan_workers,
+    spare_gpus,
 )
-from orchestrator.ingest.decoding import Decoded, decode_files
-from orchestrator.ingest.run import Decode, ingest
 from orchestrator.pretrained import find_weights
 from orchestrator.study import Study
 from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri
-from workloads.cohort.decode import FileGroup
-from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -32,20 +30,6 @@ Remarks = Iterator[tuple[Level, str]]
 def require_ready(study: Study) -> None:
     """Before every job. A tracking server that is merely down does not hold it up, since MLflow is caught up later."""
     require(study, check_nodes, check_workers, lambda study: check_tracking(study, if_down="warning"))
-
-
-def after_trying_network(study: Study) -> Decode:
-    """For an ingest that training follows. With nothing to decode, the workers find a wrong network as quickly."""
-
-    def decode(work: Sequence[FileGroup]) -> Decoded:
-        require(study, check_network)
-        return decode_files(work)
-
-    return decode
-
-
-def cohort_for_training(study: Study) -> Cohort:
-    return ingest(study, after_trying_network(study)).cohort
 
 
 def require(study: Study, *checks: Callable[[Study], Remarks]) -> None:
@@ -78,10 +62,10 @@ def check_nodes(study: Study) -> Remarks:
 def check_network(study: Study) -> Remarks:
     weights = find_weights(study.model, study.storage)  # before the slow import, so that a typo is answered at once
 
-    from workloads.learning.network import try_one_step
+    from workloads.learning.network import Network
 
-    parameters = try_one_step(study.model, len(study.findings), weights)
-    yield "ok", f"{study.model.backbone} ({parameters / 1e6:.1f} million parameters) takes a training step"
+    parameters = sum(each.numel() for each in Network(study.model, len(study.findings), weights).parameters())
+    yield "ok", f"{study.model.backbone} ({parameters / 1e6:.1f} million parameters) can be built with its weights"
 
 
 def check_workers(study: Study) -> Remarks:
@@ -90,18 +74,18 @@ def check_workers(study: Study) -> Remarks:
         return  # these fit any machine
     if not runtime.is_embedded():
         runtime.connect()
-    batch = min(study.train.whole.batch_size, study.train.patch.batch_size if study.train.curriculum else 2**16)
+    nodes, load = cluster_nodes(), Load.of(study.model, study.train)
     declare = (
         f"If it can add GPU nodes, set {GPU_GROUP} on the head to their most nodes, cores and GPUs, such as 4,16,2."
     )
     unknown = limits_are_unknown()
     try:
-        workers = plan_workers(wanted, cluster_nodes(), batch)
+        workers = plan_workers(wanted, nodes, load)
     except InputError as error:
         yield "error", f"{error} {declare}" if unknown else str(error)
         return
     if workers.gpu or wanted != "auto":
-        yield "ok", f"there is room for {workers}"
+        yield "ok", (wanted == "auto" and spare_gpus(workers, nodes, load)) or f"there is room for {workers}"
     elif unknown:
         yield "error", f"train.workers: the cluster has no GPU now. {declare} To train on CPU, give a number."
     else:

@@ -56,15 +56,20 @@ def _dataset_study(name: str, path: str) -> str:
 
 @app.command()
 def check(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Say what would go wrong, before any GPU is held."""
-    from orchestrator.check.study import run_checks
+    """Say what would go wrong, and how much time and storage a run needs."""
+    from orchestrator.check.estimate import check_and_estimate
     from orchestrator.cli.data_view import show_checks
     from orchestrator.study import load_study
 
     with stdout_to_stderr():
-        results = run_checks(load_study(study, overrides))
+        results, estimate = check_and_estimate(load_study(study, overrides))
     errors = [result for result in results if result.level == "error"]
-    emit({"ok": not errors, "checks": list(map(asdict, results))}, as_json, lambda: show_checks(results))
+    needs = {"seconds": estimate.seconds, "disk_bytes": estimate.disk_bytes} if estimate else None
+    emit(
+        {"ok": not errors, "checks": list(map(asdict, results)), "estimate": needs},
+        as_json,
+        lambda: show_checks(results),
+    )
     if errors:
         raise InputError("\n".join(error.message for error in errors) if as_json else "Fix the errors above.")
 

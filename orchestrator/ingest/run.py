@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 from operator import attrgetter
 
 from orchestrator.cluster.gauges import export
@@ -31,6 +32,7 @@ from workloads.storage import Location
 UNREADABLE = "unreadable.csv"
 
 Decode = Callable[[Sequence[FileGroup]], Decoded]
+First = Callable[[Study, Mapping[str, Sheets], Mapping[str, Inventory]], None]  # called before any file is decoded
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,10 @@ class DecodedFiles:
     new: int  # files read by this call
 
 
-def ingest(study: Study, decode: Decode = decode_files) -> Ingested:
+def ingest(study: Study, decode: Decode = decode_files, first: First | None = None) -> Ingested:
     """Both steps. The sheets are read first, so that a mistake in one is found before a long ingest."""
     sheets = read_study_sheets(study)
-    return build_cohort(study, sheets, ingest_files(study, decode))
+    return build_cohort(study, sheets, ingest_files(study, decode, first and partial(first, study, sheets)))
 
 
 @_collecting_seldom()
@@ -86,12 +88,16 @@ def read_study_sheets(study: Study) -> dict[str, Sheets]:
 
 
 @_collecting_seldom()
-def ingest_files(study: Study, decode: Decode = decode_files) -> DecodedFiles:
+def ingest_files(
+    study: Study, decode: Decode = decode_files, first: Callable[[Mapping[str, Inventory]], None] | None = None
+) -> DecodedFiles:
     """Give every file a record. Only those that are new or have changed are decoded; with none, Ray does not start."""
     with _cohorts_lease(study):
         tables = Private.open(study.storage).tables(study.name)
         inventories = {name: take_inventory(study, name) for name in study.centres}
         try:
+            if first and any(each.unread() for each in inventories.values()):
+                first(inventories)
             new = _decode_new(study.name, inventories, decode)
         except ReadFailed as error:
             write_table(tables / UNREADABLE, ("path", "cause"), [(error.path, str(error))])

@@ -9,7 +9,7 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import Node, Workers, cluster_nodes, plan_workers
+from orchestrator.cluster.resources import Node, Workers, cluster_nodes, fit_workers
 from workloads.cohort.sources import Source
 from workloads.errors import CxrError, InputError
 from workloads.learning.model import SavedModel
@@ -54,7 +54,7 @@ def score_on_ray(model: SavedModel, sources: Sequence[Source], out: OutFolder) -
 def plan_actors(nodes: Sequence[Node], files: int) -> Workers:
     """One for each GPU. Without GPUs, actors the size of the smallest node, so that every node takes part."""
     if any(node.gpus for node in nodes):
-        return plan_workers("auto", nodes, files)
+        return fit_workers(min(sum(node.gpus for node in nodes), files), nodes)
     sizes = [node.cpus for node in nodes if node.cpus]
     actor = Workers(1, min(sizes, default=1), gpu=False)  # an autoscaling cluster may have no worker yet
     return replace(actor, count=min(max(actor.room(nodes), 1), files))

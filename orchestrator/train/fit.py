@@ -11,11 +11,10 @@ Ray places the workers, restarts them, and shrinks the group when nodes are lost
 import asyncio
 import logging
 import tempfile
-import threading
 import time
 import uuid
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -27,6 +26,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
 from orchestrator.train.job import TASKS, Job, WorkerMetrics
+from orchestrator.train.side_by_side import GRACE_SECONDS, in_background
 from orchestrator.train.worker import OneMachineConfig, Relay, train_loop
 from workloads.errors import CxrError
 
@@ -38,7 +38,6 @@ PLACING_SECONDS = 2.0
 PATIENCE_SECONDS = 5.0  # before a job says that it is waiting
 GROWTH_SECONDS = 5.0  # between looks for room
 SETTLING_SECONDS = 25.0  # Ray's elastic scaling learns of a new node within 20
-GRACE_SECONDS = 20  # within the 30 that Kubernetes and Slurm allow after SIGTERM
 # Ray trains on a side thread, whose own heap glibc would hand back after each step, and fault in again at the next.
 ON_CPU = {"MALLOC_ARENA_MAX": "1"}
 
@@ -74,7 +73,7 @@ def _fit(
     mailbox: Any = _mailbox().options(label_selector={"ray.io/node-id": context.get_node_id()}).remote()
     # Checkpoints go to the stages' folders, so only Ray's controller uses this one, and it runs on this node.
     with tempfile.TemporaryDirectory(prefix="train-", dir=context.get_temp_dir(), ignore_cleanup_errors=True) as own:
-        fitting = _in_background(_trainer(job, workers, elastic, mailbox, own).fit)
+        fitting = in_background(_trainer(job, workers, elastic, mailbox, own).fit)
         fitting.add_done_callback(lambda _: mailbox.put.remote(None))
         try:
             meanwhile()
@@ -189,17 +188,3 @@ class _Growth:
         if due := spare > 0 and now - self._offered_at >= SETTLING_SECONDS:
             self._offered_at = NEVER + now  # Ray may keep that room for another job, so each offer is tried once
         return due
-
-
-def _in_background(function: Callable[[], Any]) -> Future[Any]:
-    """On a daemon thread, which Ctrl-C need not wait for, and where Ray installs no handler that exits with 0."""
-    future: Future[Any] = Future()
-
-    def call() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return future

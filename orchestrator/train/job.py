@@ -1,6 +1,5 @@
 """What the driver hands to Ray Train's workers, and what they report back."""
 
-import sys
 from dataclasses import dataclass
 
 from workloads.checksums import checksum
@@ -27,9 +26,12 @@ class WorkerMetrics:
     loss: float = 0.0
     images_per_second: float = 0.0
     data_wait: float = 0.0
-    validation_score: float | None = None
+    epoch: int = 0
+    epochs: int = 0
+    validation_auc: float | None = None
     saved_epochs: int = 0
     checkpoint_time: float = 0.0
+    seconds_left: float | None = None  # of training, in this stage and the next
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,3 @@ class Job:
         """When a stage last wrote a checkpoint or its weights, by the storage's clock. 0 if none has."""
         files = [file.path for stage in self.stages for file in (stage.checkpoint, stage.weights)]
         return max((each.mtime_ns or 0 for each in self.cohort.filesystem.get_file_info(files)), default=0)
-
-    @property
-    def most_workers(self) -> int:
-        """Each needs an image of every batch."""
-        return min((stage.schedule.batch_size for stage in self.stages), default=sys.maxsize)

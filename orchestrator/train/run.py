@@ -3,19 +3,20 @@
 import logging
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
-from orchestrator.clock import Clock
+from orchestrator.clock import Clock, spell
 from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import Workers, cluster_nodes, plan_workers
+from orchestrator.cluster.resources import Load, Workers, cluster_nodes, plan_side_by_side, plan_workers, spare_gpus
 from orchestrator.console import progress
 from orchestrator.lease import lease
 from orchestrator.migration import adopt_stage
 from orchestrator.study import Study
 from orchestrator.train.job import SCORING, TASKS, Job, WorkerMetrics
+from orchestrator.train.side_by_side import SLOT, Slot
 from orchestrator.train.watch import STARTING, Watch
 from workloads.cohort.store import Cohort
 from workloads.errors import Damaged
@@ -43,23 +44,43 @@ def score(study: Study, job: Job, cohort: Cohort, clock: Clock) -> Scores:
     return Scores.load(file)
 
 
-def _follow(study: Study, job: Job, clock: Clock, on_epoch: Callable[[], None]) -> None:
-    def workers() -> Workers:
-        return plan_workers(study.train.workers, cluster_nodes(), job.most_workers)
+def runs_at_once(study: Study, runs: int) -> int:
+    runtime.connect()
+    return plan_side_by_side(study.train.workers, cluster_nodes(), Load.of(study.model, study.train), runs)[1]
 
-    slow_import = partial(import_module, "orchestrator.evaluate")
-    with progress() as bars, closing(run_job(job, workers, clock, meanwhile=slow_import)) as reports:
+
+def _follow(study: Study, job: Job, clock: Clock, on_epoch: Callable[[], None]) -> None:
+    slot, slow_import = SLOT.get(), partial(import_module, "orchestrator.evaluate")
+    reports = run_job(job, partial(_workers, study, slot), clock, meanwhile=slow_import)
+    with nullcontext(slot.advance) if slot else progress() as advance, closing(reports):
         for metrics in reports:
+            if slot and slot.stop.is_set():
+                raise KeyboardInterrupt
             if metrics.saved_epochs or metrics.task == SCORING:
                 on_epoch()
             if metrics.task:
-                bars(metrics.task, metrics.done, metrics.total, _note(metrics))
+                task = f"{slot.name}, {metrics.task.lower()}" if slot else metrics.task
+                advance(task, metrics.done, metrics.total, _note(metrics))
+
+
+def _workers(study: Study, slot: Slot | None) -> Workers:
+    wanted, nodes, load = study.train.workers, cluster_nodes(), Load.of(study.model, study.train)
+    if slot:
+        return plan_side_by_side(wanted, nodes, load, slot.runs)[0]
+    workers = plan_workers(wanted, nodes, load)
+    if wanted == "auto" and (why := spare_gpus(workers, nodes, load)):
+        log.info("%s", why)
+    return workers
 
 
 def _note(metrics: WorkerMetrics) -> str:
-    if metrics.task == SCORING:
+    if metrics.seconds_left is None:
         return "images"
-    return f"loss {metrics.loss:.3f}, {metrics.images_per_second:.0f} images/s, data wait {metrics.data_wait:.1%}"
+    area = "" if metrics.validation_auc is None else f"validation AUC {metrics.validation_auc:.3f}, "
+    return (
+        f"epoch {metrics.epoch}/{metrics.epochs}, {area}about {spell(metrics.seconds_left)} left; "
+        f"loss {metrics.loss:.3f}, {metrics.images_per_second:.1f} images/s, data wait {metrics.data_wait:.1%}"
+    )
 
 
 def run_job(

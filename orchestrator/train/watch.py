@@ -14,6 +14,7 @@ from workloads.evaluation.history import Epoch
 log = logging.getLogger(__name__)
 
 WHILE_RUNNING = ("progress_time_seconds", "checkpoint_time_seconds", "workers", "images_per_second", "data_wait_ratio")
+SECONDS_BETWEEN_NOTES = 10
 STARTING, WAITING = "starting workers", "waiting for room"
 BETWEEN_STEPS = "loading, checkpoints and restarts"  # what is left of the stages once their epochs are taken out
 
@@ -26,6 +27,7 @@ class Watch:
         self._export = partial(export, study=job.study, run=job.name)
         self._last: WorkerMetrics | None = None  # that came from workers
         self._waiting, self._restarts, self._earlier_epochs = False, 0, len(self._epochs())
+        self._noted_at = time.monotonic()
         self._export("restarts", 0)
         self._export("progress_time_seconds", time.time())
 
@@ -43,6 +45,10 @@ class Watch:
         self._export("progress_time_seconds", time.time())
         if metrics.task:
             self._export("done_ratio", metrics.done / metrics.total, task=metrics.task)
+        if metrics.seconds_left is not None and time.monotonic() - self._noted_at >= SECONDS_BETWEEN_NOTES:
+            self._noted_at = time.monotonic()
+            with suppress(OSError):  # only for `cxr runs` to show
+                (self._job.stages[-1].folder / "progress.json").write_json({"seconds_left": metrics.seconds_left})
         if metrics.checkpoint_time:
             self._export("checkpoint_time_seconds", metrics.checkpoint_time)
         if not before or metrics.group != before.group:

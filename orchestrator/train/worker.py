@@ -5,6 +5,7 @@ import time
 import uuid
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -16,9 +17,19 @@ from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
 from orchestrator.train.job import SCORING, TASKS, Job, Scoring, WorkerMetrics
 from workloads.cohort.store import Cohort
-from workloads.errors import CxrError, Damaged, Diverged, InputError, Stopped, describe_os_error, is_disk_full
+from workloads.errors import (
+    CxrError,
+    Damaged,
+    Diverged,
+    HardwareError,
+    InputError,
+    Stopped,
+    describe_os_error,
+    is_disk_full,
+)
 
 if TYPE_CHECKING:
+    from workloads.learning.forecast import Work
     from workloads.learning.loop import Progress
     from workloads.learning.world import World
 
@@ -52,7 +63,7 @@ class Relay(ray.train.UserCallback):
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         """Raising here ends the fit, so an error that a restart would only repeat is not retried."""
         for error in worker_exceptions.values():
-            if isinstance(error, Damaged | Diverged | InputError):
+            if isinstance(error, Damaged | Diverged | HardwareError | InputError):
                 raise error
             if isinstance(error, OSError) and is_disk_full(error):
                 raise CxrError(describe_os_error(error))
@@ -62,6 +73,7 @@ class Relay(ray.train.UserCallback):
 def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
     """Returns whether the job is finished. It is not if the driver asked for a stop at a checkpoint."""
     gc.disable()  # collecting would take a third of the time of importing PyTorch, and find nothing
+    from workloads.learning.forecast import epochs_of
     from workloads.learning.loop import train_stage
 
     gc.freeze()
@@ -71,8 +83,10 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
     world = _join_group(workers, scratch)
     reporter, cohort = _Reporter(mailbox, world), Cohort.open(job.cohort)
     try:
-        for stage in job.stages:
-            train_stage(stage, cohort, world, partial(reporter.training, TASKS[stage.name]))
+        work = [epochs_of(stage, cohort) for stage in job.stages]
+        for turn, stage in enumerate(job.stages):
+            ahead = list(chain(*work[turn:]))
+            train_stage(stage, cohort, world, partial(reporter.training, TASKS[stage.name], ahead))
         if job.scoring:
             _score(job.scoring, cohort, world, reporter)
     except Stopped:
@@ -89,8 +103,7 @@ def _score(scoring: Scoring, cohort: Cohort, world: "World", reporter: "_Reporte
     network = Network(scoring.model, scoring.outputs)
     network.load(scoring.weights)
     scores = score(network.to(world.device), cohort, cases, world, reporter.scoring)
-    if world.leads:
-        scores.save(scoring.file(cohort))
+    world.on_leader(lambda: scores.save(scoring.file(cohort)) if scores else None)
     reporter.scoring(len(cases), len(cases))
 
 
@@ -98,12 +111,16 @@ def _join_group(workers: Workers, scratch: str) -> "World":
     import torch
     from ray.train.torch import get_device
 
+    from workloads.learning.hardware import require_cuda
     from workloads.learning.world import World
 
+    if workers.gpu:
+        require_cuda()
     context, device = ray.train.get_context(), get_device()
     # Other trials and jobs may hold the rest of the node's cores, and then need as much of its memory.
     neighbours = max(context.get_local_world_size(), runtime.cores() // workers.cpus)
-    world = World(device, context.get_world_rank(), context.get_world_size(), neighbours)
+    size = context.get_world_size()
+    world = World(device, context.get_world_rank(), size, neighbours, context.get_local_world_size() < size)
     torch.set_num_threads(1 if workers.gpu else workers.cpus)
     if workers.gpu:
         torch.cuda.set_device(device)
@@ -118,23 +135,26 @@ class _Reporter:
     """Every worker must call `ray.train.report` equally often, so the leader decides when for all."""
 
     def __init__(self, mailbox: Any, world: "World") -> None:
-        self._mailbox, self._team, self._group = mailbox, world, uuid.uuid4().hex
+        self._mailbox, self._world, self._group = mailbox, world, uuid.uuid4().hex
         self._last, self._reported_at = WorkerMetrics(self._group, world.size), 0.0
         ray.train.report(asdict(self._last))
 
-    def training(self, task: str, at: "Progress") -> bool:
+    def training(self, task: str, ahead: "list[Work]", at: "Progress") -> bool:
         """Returns whether to stop."""
-        return self._report(WorkerMetrics(self._group, self._team.size, task, *at))
+        from workloads.learning.forecast import seconds_left
+
+        left = seconds_left(ahead, at.step, at.images_per_second)
+        return self._report(WorkerMetrics(self._group, self._world.size, task, *at, left))
 
     def scoring(self, done: int, total: int) -> None:
-        if self._team.any(self._report(WorkerMetrics(self._group, self._team.size, SCORING, done, total))):
+        if self._world.any(self._report(WorkerMetrics(self._group, self._world.size, SCORING, done, total))):
             raise Stopped
 
     def _report(self, metrics: WorkerMetrics) -> bool:
         is_news = (metrics.task, metrics.saved_epochs) != (self._last.task, self._last.saved_epochs)
         is_due = metrics.done == metrics.total or time.monotonic() - self._reported_at >= SECONDS_BETWEEN_REPORTS
-        if not self._team.any(self._team.leads and (is_news or is_due)):
+        if not self._world.any(self._world.leads and (is_news or is_due)):
             return False
         ray.train.report(asdict(metrics))
         self._last, self._reported_at = metrics, time.monotonic()
-        return self._team.leads and bool(ray.get(self._mailbox.stop_requested.remote()))
+        return self._world.leads and bool(ray.get(self._mailbox.stop_requested.remote()))

@@ -11,9 +11,10 @@ from io import StringIO
 import yaml
 
 from orchestrator.activity import keep_for
-from orchestrator.check.preflight import cohort_for_training, require_ready
+from orchestrator.check.estimate import cohort_for_training
+from orchestrator.check.preflight import require_ready
 from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import cluster_nodes, plan_trials
+from orchestrator.cluster.resources import Load, cluster_nodes, plan_side_by_side
 from orchestrator.lease import lease
 from orchestrator.resume import kept_cohorts
 from orchestrator.study import Study
@@ -89,8 +90,8 @@ def _run_trials(search: Search, deadline: float) -> None:
     from orchestrator.tune.steering import Halving, Proposer
 
     runtime.connect()
-    most = search.job(search.space.own).most_workers
-    workers, concurrent = plan_trials(search.study.train.workers, cluster_nodes(), most, count)
+    load = Load.of(search.study.model, search.study.train)
+    workers, concurrent = plan_side_by_side(search.study.train.workers, cluster_nodes(), load, count)
     log.info("Running %d trials, %d at a time, to maximise %s.", count, concurrent, search.objective)
     # A trial only drives its workers. It holds no core, and stays on this node, which outlives the others.
     here = {f"node:{ray.util.get_node_ip_address()}": 0.001}

@@ -118,3 +118,14 @@ def test_a_broken_file_is_named_with_its_line(load, text, message):
 
 def test_varied_values_may_be_lists():
     assert split_list("all, [A,B],{x: 1, y: 2}") == ["all", "[A,B]", "{x: 1, y: 2}"]
+
+
+def test_a_larger_batch_brings_its_rate_and_warm_up_unless_they_are_given(load):
+    def schedule(*overrides):
+        whole = load(*overrides).train.whole
+        return whole.learning_rate, whole.warm_up
+
+    assert schedule() == schedule("train.whole.batch_size=16") == (7e-4, None)
+    assert schedule("train.whole.batch_size=128") == (1.4e-3, 0.2)
+    assert schedule("train.whole={batch_size: 128, learning_rate: 1e-4, warm_up: 0.1}") == (1e-4, 0.1)
+    assert schedule("train.whole.batch_size=128", "recipe=paper") == (5e-5, None)

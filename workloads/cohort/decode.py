@@ -1,12 +1,13 @@
 """One task of an ingest: read a group of files, store their pictures as a shard, and tell the ledger."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class Coded(NamedTuple):
     image_id: str
     header: radiograph.Header
     cell: bytes
+    half: bytes | None
 
 
 class Refused(NamedTuple):
@@ -77,6 +79,17 @@ def read_isolated(group: FileGroup) -> Readings:
         return {file: _reading(file, partial(child.call, _read, group.ledger, file)) for file in group.files}
 
 
+def seconds_to_decode(group: FileGroup, limit: float) -> float:
+    """For one file on one core: the median of as many as are read within `limit` seconds, and at least three."""
+    seconds: list[float] = []
+    with closing(Child()) as child:
+        for file in takewhile(lambda _: len(seconds) < 3 or sum(seconds[1:]) < limit, group.files):
+            started = time.monotonic()
+            _reading(file, partial(child.call, _read, group.ledger, file))
+            seconds.append(time.monotonic() - started)
+    return float(np.median(seconds[1:] or 0))  # the first includes the child's start
+
+
 def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[FileRecord]:
     return [
         FileRecord(file, "kept", picture=Picture(each.image_id, each.header, addresses[each.image_id]))
@@ -87,12 +100,14 @@ def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[Fil
 
 
 def _store(ledger: Ledger, readings: Readings) -> list[FileRecord]:
-    cells = {each.image_id: each.cell for each in readings.values() if isinstance(each, Coded)}
+    coded = [each for each in readings.values() if isinstance(each, Coded)]
+    cells = {each.image_id: each.cell for each in coded}
+    halves = {each.image_id: each.half for each in coded if each.half}
     # Named by content, so writing a shard again cannot change a published cohort.
-    name = fingerprint([(image_id, xxhash.xxh3_64_hexdigest(cell)) for image_id, cell in cells.items()])
+    name = fingerprint([(i, xxhash.xxh3_64_hexdigest(cell), *[shard.HALF] * bool(halves)) for i, cell in cells.items()])
     path = f"{ledger.shards}/{name}.parquet"
     if cells:
-        shard.write_shard(ledger.storage / path, cells)
+        shard.write_shard(ledger.storage / path, cells, halves)
     records = as_records(readings, {image_id: Address(path, row) for row, image_id in enumerate(cells)})
     ledger.add(records)
     return records
@@ -130,8 +145,9 @@ def _read(ledger: Ledger, file: Entry) -> Coded:
 
 def _code(ledger: Ledger, data: bytes) -> Coded:
     read = read_or_die(data, ledger.options)
-    cell = shard.encode(network_input(read.pixels, ledger.image_size, ledger.mask_text))
-    return Coded(identify(read.pixels), read.header, cell)
+    pixels = network_input(read.pixels, ledger.image_size, ledger.mask_text)
+    half = shard.encode(shard.halve(pixels)) if ledger.image_size >= shard.HALVED_FROM else None
+    return Coded(identify(read.pixels), read.header, shard.encode(pixels), half)
 
 
 def _reading(file: Entry, read: Callable[[], Coded]) -> Coded | Refused:

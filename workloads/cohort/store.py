@@ -3,7 +3,7 @@
 The manifest is written last, and a cohort is never changed afterwards.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
@@ -148,17 +148,23 @@ class Cohort:
 
     def pixels(self, case: Case) -> np.ndarray:
         """The picture as image_size x image_size uint16, bone bright. Safe to call from many threads."""
+        return self.fetch(case)()
+
+    def fetch(self, case: Case, half: bool = False) -> Callable[[], np.ndarray]:
+        """Read the picture, or its copy at half the side. What is returned decodes it, which needs no storage."""
         path, row_group = self.addresses[case.image_id]
         file = self.location.parent.parent / path
-        read = partial(shard.read_cell, file, row_group)
         try:
-            cell = read() if file.is_local else cached(f"{file}#{row_group}", read)
+            is_stored = half and shard.has_halves(file)
+            read = partial(shard.read_cell, file, row_group, shard.HALF if is_stored else shard.FULL)
+            cell = read() if file.is_local else cached(f"{file}#{row_group}{'#half' * is_stored}", read)
         except (OSError, pa.ArrowInvalid) as error:
             is_lasting = isinstance(error, FileNotFoundError | pa.ArrowInvalid) or "checksum" in str(error).lower()
             raise (Damaged if is_lasting else CxrError)(
                 f"Cannot read a picture from {file}: {error}. If that file is damaged, delete it and ingest again."
             ) from error
-        return shard.decode(cell, self.image_size)
+        decode = partial(shard.decode, cell, self.image_size // 2 if is_stored else self.image_size)
+        return decode if half == is_stored else lambda: shard.halve(decode())
 
 
 def _values(lesion: Lesion) -> tuple[Any, ...]:

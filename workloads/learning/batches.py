@@ -1,19 +1,25 @@
 """Examples as tensors, read ahead of the step that needs them."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from workloads.cohort.store import Cohort
+from workloads.learning.crops import Crop
 from workloads.learning.sampling import Example
 from workloads.learning.transplant import blend
 
 MASK_STRIDE = 4  # pixels of the stored image to a cell of a lesion's mask
+REQUESTS = 32  # in flight at once, so that a storage's latency does not show
+IMAGES_AHEAD = 128
+
+Fetches = Mapping[str, Future[Callable[[], np.ndarray]]]  # by image id
+T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -23,27 +29,47 @@ class Batch(NamedTuple):
     masks: Tensor  # images x findings x cells x cells, of the whole image; empty where nothing is drawn
 
 
-def read_ahead(cohort: Cohort, groups: Iterable[Sequence[Example]], device: torch.device) -> Iterator[Batch]:
-    """One batch on the device for each group, in order. Decoding releases the GIL, so threads are enough."""
-    threads = 4 if device.type == "cuda" else 1
-    pending: deque[Future[Batch]] = deque()
-    with ThreadPoolExecutor(threads, "read-ahead") as pool:
-        for group in groups:
-            pending.append(pool.submit(_read, cohort, group, pin=device.type == "cuda"))
-            if len(pending) > threads + 1:
-                yield _moved(pending.popleft().result(), device)
-        while pending:
-            yield _moved(pending.popleft().result(), device)
+def read_ahead(
+    cohort: Cohort, groups: Iterable[Sequence[Example]], device: torch.device, half: bool = False
+) -> Iterator[Batch]:
+    """One batch on the device for each group, in order. Many threads fetch far ahead, and a few decode just ahead."""
+    threads, pin = (4, True) if device.type == "cuda" else (1, False)
+    fetchers, decoders = ThreadPoolExecutor(REQUESTS, "fetch"), ThreadPoolExecutor(threads, "decode")
+
+    def fetch(group: Sequence[Example]) -> tuple[Sequence[Example], Fetches]:
+        cases = [each.case for each in group] + [each.transplant.donor for each in group if each.transplant]
+        return group, {case.image_id: fetchers.submit(cohort.fetch, case, half) for case in cases}
+
+    try:
+        fetched = _ahead(map(fetch, groups), IMAGES_AHEAD, lambda each: len(each[0]))
+        decoded = (decoders.submit(_decode, cohort, *each, half, pin) for each in fetched)
+        for batch in _ahead(decoded, threads + 1, lambda each: 1):
+            yield Batch(*(tensor.to(device, non_blocking=True) for tensor in batch.result()))
+    finally:
+        for pool in fetchers, decoders:
+            pool.shutdown(cancel_futures=True)
 
 
-def _read(cohort: Cohort, examples: Sequence[Example], pin: bool) -> Batch:
-    side, cells = cohort.image_size, cohort.image_size // MASK_STRIDE
+def _ahead(items: Iterable[T], limit: int, size: Callable[[T], int]) -> Iterator[T]:
+    """The same items, each given out only once later ones with a total size of `limit` have been started."""
+    started, total = deque[T](), 0
+    for item in items:
+        started.append(item)
+        total += size(item)
+        while total - size(started[0]) >= limit:
+            total -= size(started[0])
+            yield started.popleft()
+    yield from started
+
+
+def _decode(cohort: Cohort, examples: Sequence[Example], fetches: Fetches, half: bool, pin: bool) -> Batch:
+    side, cells = cohort.image_size // (2 if half else 1), cohort.image_size // MASK_STRIDE
     pixels = torch.empty((len(examples), side, side), dtype=torch.uint16, pin_memory=pin)
     masks = torch.zeros((len(examples), len(cohort.findings), cells, cells), dtype=torch.bool, pin_memory=pin)
     for example, image, mask in zip(examples, pixels.numpy(), masks.numpy(), strict=True):
-        image[:] = cohort.pixels(example.case)
+        image[:] = fetches[example.case.image_id].result()()
         if example.transplant:
-            blend(image, cohort.pixels(example.transplant.donor), example.transplant.place)
+            blend(image, fetches[example.transplant.donor.image_id].result()(), example.transplant.place)
         for lesion in example.lesions:
             finding = cohort.findings.index(lesion.finding)
             if example.labels[finding]:
@@ -53,5 +79,9 @@ def _read(cohort: Cohort, examples: Sequence[Example], pin: bool) -> Batch:
     return Batch(pixels, torch.from_numpy(crops), torch.from_numpy(labels), masks)
 
 
-def _moved(batch: Batch, device: torch.device) -> Batch:
-    return Batch(*(tensor.to(device, non_blocking=True) for tensor in batch))
+def blank_batch(images: int, findings: int, side: int, device: torch.device) -> Batch:
+    """Shaped like a real one, to try or to time a step."""
+    pixels = torch.from_numpy(np.random.default_rng(0).integers(4096, size=(side, side), dtype=np.uint16))
+    masks = torch.zeros(images, findings, side // MASK_STRIDE, side // MASK_STRIDE, dtype=torch.bool)
+    batch = pixels.repeat(images, 1, 1), torch.tensor([Crop()] * images), torch.zeros(images, findings), masks
+    return Batch(*(tensor.to(device) for tensor in batch))

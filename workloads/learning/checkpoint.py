@@ -57,25 +57,29 @@ def load_state(stage: Stage) -> State | None:
 
 
 class Saver:
-    """Writes in the background, one checkpoint at a time, so that training waits for no disk."""
+    """Writes in the background, so that training waits for no disk. Behind a slow upload, only the newest is kept."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._thread = ThreadPoolExecutor(1, "checkpoint")
-        self._writing: Future[None] | None = None
+        self._writes: list[Future[None]] = []  # the last is a checkpoint's
         self.saved_epochs, self.saved_time = 0, 0.0  # of the last checkpoint that is in the storage
 
     def save(self, state: State, validation_logits: np.ndarray | None = None) -> None:
-        self.wait()
+        if self._writes and self._writes[-1].cancel():
+            self._writes.pop()
+        while self._writes and self._writes[0].done():
+            self._writes.pop(0).result()
         if validation_logits is not None:
-            self._stage.save_logits(len(state.history.epochs), validation_logits)
+            epoch = len(state.history.epochs)
+            self._writes.append(self._thread.submit(self._stage.save_logits, epoch, validation_logits))
         notes = {
             "format_version": FORMAT_VERSION,
             "history": asdict(state.history),
             "tally": asdict(state.totals),
         }
         tensors = named("learner", state.learner) | named("best", state.best)
-        self._writing = self._thread.submit(self._write, tensors, notes)
+        self._writes.append(self._thread.submit(self._write, tensors, notes, list(self._writes)))
 
     def finish(self, state: State) -> None:
         self.wait()
@@ -87,10 +91,12 @@ class Saver:
         self._stage.checkpoint.delete()
 
     def wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+        for write in self._writes:
+            write.result()
 
-    def _write(self, tensors: Tensors, notes: dict[str, Any]) -> None:
+    def _write(self, tensors: Tensors, notes: dict[str, Any], earlier: list[Future[None]]) -> None:
+        for write in earlier:  # no checkpoint may hold an epoch whose validation scores were not written
+            write.result()
         tensors["notes"] = torch.frombuffer(bytearray(json.dumps(notes).encode()), dtype=torch.uint8)
         self._stage.checkpoint.write_bytes(safetensors.torch.save(tensors))
         # Only now, so that no epoch is shown which a resume would run again.

@@ -1,20 +1,51 @@
-"""What suits the device at hand: precision, the images that fit in one pass, and whether to compile."""
+"""What suits the device at hand: whether it works at all, its precision, and whether to compile."""
 
 import ctypes
-import os
+import logging
 import platform
-import shutil
-from contextlib import suppress
-from pathlib import Path
+from functools import cache
 
 import torch
-from torch import Tensor, nn
 
-from workloads.learning.world import World
+from workloads.errors import HardwareError
 
-CPU_PASS = 16  # more images at once only miss the cache
-USABLE_MEMORY = 0.6  # the rest is for weights, optimiser, gradients in flight and workspaces
-STEPS_THAT_REPAY_COMPILING = 500
+log = logging.getLogger(__name__)
+
+# Compiling for one image size takes a minute or two and saves perhaps a quarter of each step. An H100 should need
+# about seven minutes for so many pixels, which are 100,000 images at 1024 px.
+PIXELS_THAT_REPAY_COMPILING = 1e11
+
+
+def require_cuda() -> None:
+    """Ray counts any maker's GPUs, and NVIDIA's whatever their driver. So try one operation, and name the fix."""
+    try:
+        ones = torch.ones(1, 1, 4, 4, device="cuda")
+        (torch.conv2d(ones, ones) @ ones[..., :1, :]).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise HardwareError(f"PyTorch {torch.__version__} cannot use the GPU ({cause}). {_cuda_fix()}") from error
+
+
+def _cuda_fix() -> str:
+    if not torch.version.cuda:
+        return (
+            "This build has no CUDA. For an NVIDIA GPU, install a build that has. Other GPUs are not supported: "
+            "start Ray with --num-gpus=0 to train on CPU."
+        )
+    if not torch.cuda.is_available():
+        driver = {"12": "525", "13": "580"}.get(torch.version.cuda.partition(".")[0], "a recent version")
+        return (
+            f"It needs an NVIDIA GPU with driver {driver} or later, and in a container NVIDIA's container toolkit. "
+            "Check with nvidia-smi, and update the driver or install PyTorch for an older CUDA."
+        )
+    major, minor = torch.cuda.get_device_capability()
+    built = [int("".join(filter(str.isdigit, name))) for name in torch.cuda.get_arch_list()]
+    if 10 * major + minor < min(built, default=0):
+        return (
+            f"{torch.cuda.get_device_name()} is sm_{major}{minor}, and this build starts at sm_{min(built)}. "
+            "Use a newer GPU, or install PyTorch for an older CUDA, such as 12.6."
+        )
+    return "Check with nvidia-smi that the GPU is healthy and that no other process fills it."
 
 
 def precision(device: torch.device) -> torch.dtype:
@@ -46,49 +77,17 @@ def prepare(device: torch.device) -> None:
         libc.mallopt(mmap_max, 0)
 
 
-def compiling_pays(device: torch.device, steps: int) -> bool:
-    """It gains nothing on CPU. On CUDA, Triton needs a C compiler and a card from Volta on."""
-    return (
-        device.type == "cuda"
-        and steps >= STEPS_THAT_REPAY_COMPILING
-        and torch.cuda.get_device_capability(device) >= (7, 0)
-        and shutil.which(os.environ.get("CC", "gcc")) is not None
-    )
+def compiling_pays(device: torch.device, pixels: float) -> bool:
+    """For so many pixels at one image size, on one worker. It gains nothing on CPU."""
+    return device.type == "cuda" and pixels >= PIXELS_THAT_REPAY_COMPILING
 
 
-def images_that_fit(network: nn.Module, side: int, world: World) -> int:
-    """How many images every worker can take in one pass, by total memory so that a resumed run agrees."""
-    if world.device.type == "cuda":
-        fit = USABLE_MEMORY * torch.cuda.get_device_properties(world.device).total_memory
-        fit /= activation_bytes(network, side, world.device)
-    else:
-        fit = min(
-            CPU_PASS,
-            USABLE_MEMORY * _memory() / world.neighbours / activation_bytes(network, side, world.device),
-        )
-    return min(world.gather(max(int(fit), 1)))
-
-
-def activation_bytes(network: nn.Module, side: int, device: torch.device) -> float:
-    """What one image makes autograd keep, scaled up from a small picture so that measuring cannot run out."""
-    probe = 128
-
-    def kept(images: int) -> int:
-        storages = {}
-
-        def note(tensor: Tensor) -> Tensor:
-            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), mixed_precision(device):
-            network.eval()(torch.zeros(images, 1, probe, probe, device=device))
-        return sum(storages.values())
-
-    return (kept(2) - kept(1)) * (side / probe) ** 2
-
-
-def _memory() -> int:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):  # no container, or "max"
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+@cache
+def can_compile(device: torch.device) -> bool:
+    """Trying is the only sure test of the C compiler, Python.h, libcuda and Triton."""
+    try:
+        torch.compile(lambda values: values.sin() + 1, fullgraph=True)(torch.ones(8, device=device))
+    except Exception as error:  # each of those fails with an error of its own
+        log.warning("torch.compile does not work here, so training goes on without it: %.300s", error)
+        return False
+    return True

@@ -3,32 +3,36 @@
 Guarantee: the gradient is that of the whole batch, however it is shared among workers and passes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import torch
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
 from workloads.learning import hardware
-from workloads.learning.batches import Batch
+from workloads.learning.batch_norm import freeze_statistics, share_statistics, statistics_kept
+from workloads.learning.batches import Batch, blank_batch
 from workloads.learning.checkpoint import Tensors, named, part, snapshot
 from workloads.learning.crops import render, warp
 from workloads.learning.loss import label_loss, map_loss
+from workloads.learning.memory import fit_to_memory
+from workloads.learning.micro_batches import cut
 from workloads.learning.network import Network, Output
 from workloads.learning.optimiser import make_optimiser
 from workloads.learning.sampling import Example
-from workloads.learning.stage import SOUND_BATCH_NORM, Stage
+from workloads.learning.stage import Stage
 from workloads.learning.world import T, World
 
 
 class Learner:
-    def __init__(self, stage: Stage, findings: Sequence[str], world: World, steps: int) -> None:
+    def __init__(self, stage: Stage, findings: Sequence[str], world: World, steps_an_epoch: int) -> None:
         torch.manual_seed(stage.seed)
-        self._stage, self._team = stage, world
+        self._stage, self._world = stage, world
         self.network = Network(stage.model, len(findings), None if stage.previous else stage.pretrained)
         if stage.previous:
             self.network.load(stage.previous)
@@ -36,62 +40,64 @@ class Learner:
         weights = torch.tensor([stage.loss.weights_of(finding) for finding in findings], device=world.device)
         self._class_weights, self._positive_weights = weights.unbind(1)
 
-        fit = stage.train.images_per_pass
-        if fit == "auto":
-            fit = hardware.images_that_fit(self.network, stage.side(stage.schedule.epochs), world)
-        batch_size = stage.schedule.batch_size
-        self._passes = min(-(-batch_size // (world.size * fit)), batch_size // world.size)  # none may be empty
-        self.batch_norm = batch_norm_mode(batch_size // (world.size * self._passes), world)
-        if self.batch_norm == "shared":
-            convert_sync_batchnorm(self.network)  # PyTorch's own would drop the activation that timm fuses in
+        self._forward: Callable[[Tensor], Output] = self.network
+        self._compiled_sides: set[int] = set()
+        self._scaler = torch.GradScaler(enabled=hardware.precision(world.device) == torch.float16)
+        if stage.name == "patch":  # so that what cannot fit is refused now, and not hours from now
+            fit_to_memory(replace(stage, name="whole"), self.network, world, self.rehearse)
+        self.micro_batches = fit_to_memory(stage, self.network, world, self.rehearse)
+        if self.micro_batches.batch_norm == "shared":
+            share_statistics(self.network)
 
         self._optimiser = make_optimiser(stage, self.network)
         self._parameters = [each for group in self._optimiser.param_groups for each in group["params"]]
-        self._scaler = torch.GradScaler(enabled=hardware.precision(world.device) == torch.float16)
-        self._ddp = None
-        if world.size > 1:
-            self._ddp = DistributedDataParallel(self.network, gradient_as_bucket_view=True)
-        self._forward: Callable[[Tensor], Output] = self._ddp or self.network
-        self._render = render
-        if hardware.compiling_pays(world.device, steps) if stage.train.compile == "auto" else stage.train.compile:
-            self._forward, self._render = (
-                torch.compile(self._forward, dynamic=False),
-                torch.compile(render, dynamic=False),
-            )
+        self._ddp = _data_parallel(self.network, world) if world.size > 1 else None
+        self._forward = self._ddp or self.network
+        self._compiled_sides = _sides_to_compile(stage, steps_an_epoch, world)
+        if self._compiled_sides:
+            self._compiled = torch.compile(render, dynamic=False), torch.compile(self._forward, dynamic=False)
 
     def passes(self, batch: Sequence[T]) -> list[Sequence[T]]:
-        """This worker's share of a batch, in as many parts as every other worker has."""
-        count = self._team.size * self._passes
-        return list(
-            self._team.share([batch[len(batch) * i // count : len(batch) * (i + 1) // count] for i in range(count)])
-        )
+        """This worker's micro-batches of a batch. Every worker has equally many."""
+        return [batch[each] for each in cut(len(batch), self._world.size, self.micro_batches.count, self._world.rank)]
 
     def step(self, batch: Sequence[Example], loaded: Iterator[Batch], side: int, rate: float) -> Tensor:
         """Learn from `batch`, whose `passes` come next in `loaded`. Returns this worker's part of its loss."""
         loss = self.backward(batch, loaded, side)
+        self.update(rate)
+        self._optimiser.zero_grad()
+        return loss
+
+    def update(self, rate: float) -> None:
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["share"]
         self._scaler.step(self._optimiser)
         self._scaler.update()
-        self._optimiser.zero_grad()
-        return loss
 
     def backward(self, batch: Sequence[Example], loaded: Iterator[Batch], side: int) -> Tensor:
         self.training_network()
         known = np.array([[label is not None for label in example.labels] for example in batch]).sum(axis=0)
-        counts = torch.from_numpy(known).to(self._team.device, non_blocking=True)
-        total = torch.zeros((), device=self._team.device)
-        for left in reversed(range(self._passes)):
+        counts = torch.from_numpy(known).to(self._world.device, non_blocking=True)
+        total = torch.zeros((), device=self._world.device)
+        for left in reversed(range(self.micro_batches.count)):
             with self._ddp.no_sync() if self._ddp and left else nullcontext():
                 loss = self._loss(next(loaded), side, counts)
-                self._scaler.scale(loss * self._team.size).backward()  # DDP averages what must be summed
+                with statistics_kept(self.network) if self.micro_batches.checkpointing else nullcontext():
+                    self._scaler.scale(loss * self._world.size).backward()  # DDP averages what must be summed
             total += loss.detach()
         return total
 
+    def rehearse(self, images: int, side: int) -> None:
+        """A forward and a backward pass on made-up images, which leave only gradients behind."""
+        batch = blank_batch(images, len(self._class_weights), side, self._world.device)
+        with statistics_kept(self.network.train(images > 1)):
+            self._scaler.scale(self._loss(batch, side, torch.ones_like(self._class_weights))).backward()
+
     def _loss(self, batch: Batch, side: int, known: Tensor) -> Tensor:
-        images = self._render(batch.pixels, batch.crops, side)
-        with hardware.mixed_precision(self._team.device, one_cell=side <= self.network.stride):
-            logits, maps, _ = self._forward(images)
+        draw, forward = self._compiled if side in self._compiled_sides else (render, self._forward)
+        images = draw(batch.pixels, batch.crops, side)
+        with hardware.mixed_precision(self._world.device, one_cell=side <= self.network.stride):
+            logits, maps, _ = forward(images)
         loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights)
         if weight := self._stage.loss.map_weight:
             masks = warp(batch.masks.float(), batch.crops, 4 * maps.shape[-1])
@@ -99,16 +105,14 @@ class Learner:
         return loss
 
     def training_network(self) -> Network:
-        if self.batch_norm == "frozen":
-            for module in self.network.modules():
-                module.training = not isinstance(module, _BatchNorm)
-        elif not self.network.training:
-            self.network.train()
+        self.network.train()
+        if self.micro_batches.batch_norm == "frozen":
+            freeze_statistics(self.network)
         return self.network
 
     def agreed(self) -> Network:
         """The network, with the leader's batch norm statistics on every worker."""
-        self._team.copy_from_leader(list(self.network.buffers()))
+        self._world.copy_from_leader(list(self.network.buffers()))
         return self.network
 
     def state(self) -> Tensors:
@@ -131,10 +135,19 @@ class Learner:
             self._scaler.load_state_dict(self._scaler.state_dict() | {"scale": tensors["scale"].item()})
 
 
-def batch_norm_mode(images_per_pass: int, world: World) -> str:
-    """Statistics of a few images are noise: pool them over the GPUs if that is enough, else keep the stored ones."""
-    if images_per_pass >= SOUND_BATCH_NORM:
-        return "own"
-    if world.device.type == "cuda" and images_per_pass * world.size >= SOUND_BATCH_NORM:
-        return "shared"
-    return "frozen"
+def _data_parallel(network: Network, world: World) -> DistributedDataParallel:
+    ddp = DistributedDataParallel(network, gradient_as_bucket_view=True)
+    # Between nodes, gradients travel in the half precision that they were computed in. fp16's scaler sees an overflow.
+    if world.spans_nodes and world.device.type == "cuda":
+        is_fp16 = hardware.precision(world.device) == torch.float16
+        ddp.register_comm_hook(None, default_hooks.fp16_compress_hook if is_fp16 else default_hooks.bf16_compress_hook)
+    return ddp
+
+
+def _sides_to_compile(stage: Stage, steps_an_epoch: int, world: World) -> set[int]:
+    """Each image size is compiled apart, so each must repay that by itself."""
+    epochs = Counter(stage.side(epoch + 1) for epoch in range(stage.schedule.epochs))
+    images = steps_an_epoch * stage.schedule.batch_size / world.size
+    pays = {side for side, count in epochs.items() if hardware.compiling_pays(world.device, count * images * side**2)}
+    sides = pays if stage.train.compile == "auto" else set(epochs) if stage.train.compile else set()
+    return sides if sides and not world.any(not hardware.can_compile(world.device)) else set()

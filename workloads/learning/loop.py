@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from workloads.cohort.store import Cohort
-from workloads.errors import Diverged, Stopped
+from workloads.errors import Diverged, HardwareError, Stopped
 from workloads.evaluation.history import Epoch, History, best_of
 from workloads.learning import hardware
 from workloads.learning.batches import Batch, read_ahead
@@ -23,7 +23,7 @@ from workloads.learning.optimiser import learning_rate
 from workloads.learning.sampling import Sampler
 from workloads.learning.scoring import quick_logits
 from workloads.learning.stage import Stage
-from workloads.learning.validation import selection_score, validate
+from workloads.learning.validation import selection_score, steady_auc, validate
 from workloads.learning.world import World
 
 STEPS_BETWEEN_CHECKS = 5  # reading the loss makes the processor wait for the GPU
@@ -34,8 +34,10 @@ class Progress(NamedTuple):
     steps: int
     loss: float  # this and the next two are means over the epoch so far
     images_per_second: float
-    data_wait: float
-    validation_score: float | None  # of the last epoch
+    data_wait: float  # of the worker that waits longest
+    epoch: int
+    epochs: int
+    validation_auc: float | None  # after the last epoch
     saved_epochs: int  # this and the next are known only on the leader
     checkpoint_time: float
 
@@ -46,10 +48,15 @@ Listener = Callable[[Progress], bool]
 
 def train_stage(stage: Stage, cohort: Cohort, world: World, listener: Listener = lambda progress: False) -> None:
     """Leave the stage's best weights and its history in its folder."""
-    if not stage.weights.exists():
+    if not world.any(world.leads and stage.weights.exists()):
         hardware.prepare(world.device)
-        _Loop(stage, cohort, world, listener).run()
-    world.wait()
+        try:
+            _Loop(stage, cohort, world, listener).run()
+        except torch.OutOfMemoryError as error:
+            raise HardwareError(
+                "The GPU ran out of memory, although the largest step fitted at the start. If no other process uses "
+                "it, set a small train.images_per_pass, such as 8. The same command then resumes."
+            ) from error
 
 
 class _Loop:
@@ -57,13 +64,14 @@ class _Loop:
         self.stage, self.cohort, self.world, self.listener = stage, cohort, world, listener
         self.sampler = Sampler(stage, cohort)
         self.steps = self.sampler.steps * stage.schedule.epochs
-        self.learner = Learner(stage, cohort.findings, world, self.steps)
+        self.learner = Learner(stage, cohort.findings, world, self.sampler.steps)
         self.state = load_state(stage) or State(History(stage.name, hardware.describe(world.device)))
-        if self.learner.batch_norm == "frozen":
+        if self.learner.micro_batches.batch_norm == "frozen":
             self.state.history = replace(self.state.history, frozen_batch_norm=True)
         if self.state.learner:
             self.learner.restore(self.state.learner)
         self.saver, self.saved_at = Saver(stage), time.monotonic()
+        self.validation_auc: float | None = None
 
     def run(self) -> None:
         try:
@@ -72,25 +80,30 @@ class _Loop:
                 epoch, logits = self.validate(number)
                 self.keep(epoch)
                 self.save(logits)
-        finally:
+        except Stopped:
+            self.world.on_leader(self.saver.wait)
+            raise
+        except BaseException:
             self.saver.wait()
-        if self.world.leads:
-            self.require_finite(self.state.best)
-            self.saver.finish(self.state)
+            raise
+        self.require_finite(self.state.best)
+        self.world.on_leader(lambda: self.saver.finish(self.state))
 
     def train_epoch(self, number: int) -> None:
         totals = self.state.totals
         batches = self.sampler.batches(number)[totals.steps :]
         passes = (each for batch in batches for each in self.learner.passes(batch))
-        loaded = _timed(read_ahead(self.cohort, passes, self.world.device), totals)
+        loaded = _timed(read_ahead(self.cohort, passes, self.world.device, self.stage.reads_halves(number)), totals)
         losses, since = [], time.monotonic()
         for batch in batches:
             rate = learning_rate(self.stage, self.step, self.steps)
             losses.append(self.learner.step(batch, loaded, self.stage.side(number), rate))
             totals.steps += 1
-            if totals.steps % STEPS_BETWEEN_CHECKS and totals.steps < self.sampler.steps:
+            # The first step is reported too, so that a slow machine says at once how long it will take.
+            if totals.steps % STEPS_BETWEEN_CHECKS and totals.steps < self.sampler.steps and self.step > 1:
                 continue
             totals.loss += self.finite(self.world.sum(torch.stack(losses).sum()).item())
+            totals.waited = self.world.max(totals.waited)
             totals.seconds += time.monotonic() - since
             self.check_in()
             losses, since = [], time.monotonic()
@@ -98,9 +111,9 @@ class _Loop:
     def check_in(self) -> None:
         totals = self.state.totals
         speed = totals.steps * self.stage.schedule.batch_size / totals.seconds
-        means = totals.loss / totals.steps, speed, totals.waited / totals.seconds
-        score = epochs[-1].score if (epochs := self.state.history.epochs) else None
-        progress = Progress(self.step, self.steps, *means, score, self.saver.saved_epochs, self.saver.saved_time)
+        means = totals.loss / totals.steps, speed, min(totals.waited / totals.seconds, 1)
+        epoch = len(self.state.history.epochs) + 1, self.stage.schedule.epochs, self.validation_auc
+        progress = Progress(self.step, self.steps, *means, *epoch, self.saver.saved_epochs, self.saver.saved_time)
         stop = self.world.any(self.listener(progress))
         if stop or time.monotonic() - self.saved_at >= self.stage.train.checkpoint_seconds:
             self.save()
@@ -109,10 +122,12 @@ class _Loop:
 
     def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
         started, examples, totals = time.monotonic(), self.sampler.validation, self.state.totals
-        logits = quick_logits(self.learner.agreed(), self.cohort, examples, self.stage.side(number), self.world)
+        side, half = self.stage.side(number), self.stage.reads_halves(number)
+        logits = quick_logits(self.learner.agreed(), self.cohort, examples, side, self.world, half)
         self.finite(float(logits.sum()))
         centres = np.array([example.case.centre for example in examples])
         labels = np.array([example.labels for example in examples], np.float32).reshape(logits.shape)
+        self.validation_auc = steady_auc(centres, labels, logits)
         epoch = Epoch(
             number=number,
             loss=totals.loss / totals.steps,
@@ -120,7 +135,7 @@ class _Loop:
             images=totals.steps * self.stage.schedule.batch_size,
             seconds=totals.seconds,
             validation_seconds=time.monotonic() - started,
-            data_wait=totals.waited / totals.seconds,
+            data_wait=min(totals.waited / totals.seconds, 1),
             workers=self.world.size,
             validation=validate(self.cohort.findings, centres, labels, logits),
             score=selection_score(self.stage, number, centres, labels, logits),

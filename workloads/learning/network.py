@@ -1,6 +1,7 @@
 """A backbone with a 1 x 1 convolution on top, so one forward pass gives scores, maps and an embedding."""
 
 import math
+from contextlib import suppress
 from io import BytesIO
 from pickle import UnpicklingError
 from typing import NamedTuple
@@ -55,26 +56,16 @@ class Network(nn.Module):
             return cells.mean(2)
         return ((SHARPNESS * cells).logsumexp(2) - math.log(cells.shape[2])) / SHARPNESS
 
+    def set_checkpointing(self, enable: bool) -> None:
+        """Activation checkpointing, for the backbones that have it, which are nearly all."""
+        with suppress(AttributeError, AssertionError):
+            self.backbone.set_grad_checkpointing(enable)  # type: ignore[operator]
+
     def load(self, file: Location) -> None:
         try:
             self.load_state_dict(safetensors.torch.load(file.read_bytes()))
         except safetensors.SafetensorError as error:
             raise Damaged(f"{file} is damaged. Copy it again, or repeat the command that made it.") from error
-
-
-def try_one_step(settings: ModelSettings, findings: int, pretrained: Location | None) -> int:
-    """Build the network and train it on two small images, so that a mistake shows at once. Returns its parameters."""
-    network, side = Network(settings, findings, pretrained), min(settings.image_size, 128)
-    try:
-        network(torch.randn(2, 1, side, side)).logits.sum().backward()
-    except (RuntimeError, AssertionError, ValueError) as error:
-        raise InputError(
-            f"model.backbone: {settings.backbone} cannot take a training step at {side} px "
-            f"({' '.join(str(error).split())[:200]}). Choose another, such as resnet50."
-        ) from error
-    if not all(each.grad is None or each.grad.isfinite().all() for each in network.parameters()):
-        raise InputError("model.weights give gradients that are not numbers. Give another weights file.")
-    return sum(each.numel() for each in network.parameters())
 
 
 def _shading(images: Tensor) -> Tensor:

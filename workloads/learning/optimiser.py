@@ -6,12 +6,12 @@ from itertools import pairwise
 import torch
 
 from workloads.learning.network import Network
+from workloads.learning.recipe import WARM_UP
 from workloads.learning.stage import Stage
 
 SGD_MOMENTUM = 0.9
 SGD_DECAY = 5e-5  # Keras's decay of the rate, which is not weight decay
 WEIGHT_DECAY = 0.05
-WARM_UP = 0.1  # of a stage's steps
 # AdamW's rate for each quarter of the backbone, from the input on: ImageNet's early layers need the least change.
 RATE_SHARES = (0.35, 0.5, 0.7, 1.0)
 
@@ -32,9 +32,9 @@ def make_optimiser(stage: Stage, network: Network) -> torch.optim.Optimizer:
 
 def learning_rate(stage: Stage, step: int, steps: int) -> float:
     """The rate at `step`, counted from 0, of a stage's `steps`."""
-    rate = stage.schedule.learning_rate
+    rate, warm_up = stage.schedule.learning_rate, stage.schedule.warm_up or WARM_UP
     if stage.train.optimiser == "sgd":
         return rate / (1 + SGD_DECAY * step)
-    rising = (step + 1) / (WARM_UP * steps)
-    falling = (1 + math.cos(math.pi * max(step / steps - WARM_UP, 0) / (1 - WARM_UP))) / 2
+    rising = (step + 1) / (warm_up * steps)
+    falling = (1 + math.cos(math.pi * max(step / steps - warm_up, 0) / (1 - warm_up))) / 2
     return rate * min(rising, falling)

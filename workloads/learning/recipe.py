@@ -1,5 +1,6 @@
 """The settings of the network, its training and its loss. A recipe is only a set of defaults for them."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer
@@ -9,6 +10,7 @@ from workloads.settings import Settings, locate
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 PositiveWeight = Annotated[float, Field(gt=0, le=1e6)]
 Auto = Literal["auto"]
+WARM_UP = 0.1  # unless a larger batch or the user says otherwise
 
 
 def _weights(value: object) -> str:
@@ -42,11 +44,15 @@ class Schedule(Settings):
     epochs: int = Field(ge=1, le=100_000, description="Passes over the stage's sample.")
     learning_rate: float = Field(gt=0, description="The first rate under SGD, the peak under AdamW.")
     batch_size: int = Field(ge=1, le=65_536, description="Images a step, over all workers.")
+    warm_up: float | None = Field(None, gt=0, lt=1, description="The share of the steps in which AdamW's rate rises.")
+
+    def for_key(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"warm_up"} if self.warm_up in (None, WARM_UP) else None)
 
 
 class TrainSettings(Settings):
     workers: Auto | Annotated[int, Field(ge=1, le=4096)] = Field(
-        "auto", description="DDP workers. `auto` is one for every GPU, else one for all of a node's cores."
+        "auto", description="DDP workers. `auto` takes as many GPUs as make a step faster, else one node's cores."
     )
     centres: Literal["all"] | Annotated[tuple[str, ...], BeforeValidator(_one_or_more), Field(min_length=1)] = Field(
         "all", description="The centres to train and validate on. Every centre is tested."
@@ -69,7 +75,7 @@ class TrainSettings(Settings):
     keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
     images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
         "auto",
-        description="The most that a worker takes at once; a larger share of the batch is accumulated.",
+        description="The micro-batch size. A worker's larger share of the batch uses gradient accumulation.",
     )
     compile: Auto | bool = Field("auto", description="Use torch.compile. `auto` does for long stages on CUDA.")
     checkpoint_seconds: float = Field(120, ge=0, description="Time between checkpoints within an epoch.")
@@ -124,3 +130,11 @@ RECIPES: dict[str, dict[str, Any]] = {
         "loss": {"positive_weight": 1, "map_weight": 0},
     },
 }
+
+
+def for_batch_size(schedule: dict[str, Any], batch_size: int) -> dict[str, Any]:
+    """A larger batch takes fewer, steadier steps. AdamW's rate and warm-up grow with the square root of its size."""
+    if (growth := math.sqrt(batch_size / schedule["batch_size"])) <= 1:
+        return schedule
+    rate = float(f"{schedule['learning_rate'] * growth:.3g}")
+    return schedule | {"learning_rate": rate, "warm_up": round(min(WARM_UP * growth, 0.3), 2)}

@@ -1,7 +1,8 @@
 """The network's scores for images, shared out among the workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 
 import numpy as np
 import torch
@@ -36,33 +37,39 @@ def score(
     cases: Sequence[Case],
     world: World,
     advance: Callable[[int, int], object] = lambda done, total: None,
-) -> Scores:
-    """Every case exactly once, in order, however unevenly they divide. Every worker calls `advance` equally often."""
-    parts, calls = [], len(cases) // world.size // group_size(cohort.image_size, world.device)
-    groups = list(_groups(world.share([Example(case, Crop(), case.labels) for case in cases]), cohort, world))
-    for group, batch in zip(groups, read_ahead(cohort, groups, world.device), strict=True):
-        logits, maps, embeddings = infer(network, batch.pixels)
-        ids = np.array([example.case.image_id for example in group])
-        parts.append(Scores(ids, *(each.cpu().numpy() for each in (logits, maps.half(), embeddings.half()))))
-        if len(parts) <= calls:
-            advance(len(cases) * len(parts) // (calls + 1), len(cases))
-    return Scores.join([part for share in world.gather(parts) for part in share])
+) -> Scores | None:
+    """Every case exactly once, in order. Only the leader gets them. Every worker calls `advance` equally often."""
+    examples, size = [Example(case, Crop(), case.labels) for case in cases], group_size(cohort.image_size, world.device)
+    groups = _groups(examples, size)
+    own, parts = groups[world.rank :: world.size], list[Scores]()
+    batches = zip(own, read_ahead(cohort, own, world.device), strict=True)
+    for done in range(0, len(examples), size * world.size):
+        advance(done, len(examples))
+        part = None
+        for group, batch in islice(batches, 1):
+            logits, maps, embeddings = infer(network, batch.pixels)
+            ids = np.array([example.case.image_id for example in group])
+            part = Scores(ids, *(each.cpu().numpy() for each in (logits, maps.half(), embeddings.half())))
+        parts += filter(None, world.collect(part))
+    return Scores.join(parts) if world.leads else None
 
 
 @torch.no_grad()
-def quick_logits(network: Network, cohort: Cohort, examples: Sequence[Example], size: int, world: World) -> np.ndarray:
+def quick_logits(
+    network: Network, cohort: Cohort, examples: Sequence[Example], size: int, world: World, half: bool = False
+) -> np.ndarray:
     """Examples x findings in the training's own precision, for validation between epochs."""
     parts = [torch.zeros(0, len(cohort.findings), device=world.device)]
-    for batch in read_ahead(cohort, _groups(world.share(examples), cohort, world), world.device):
+    groups = _groups(world.share(examples), group_size(cohort.image_size, world.device))
+    for batch in read_ahead(cohort, groups, world.device, half):
         images = render(batch.pixels, None if size == cohort.image_size else batch.crops, size)
         with hardware.mixed_precision(world.device, one_cell=size <= network.stride):
             parts.append(network.eval()(images).logits)
     return np.concatenate(world.gather(torch.cat(parts).cpu().numpy()))
 
 
-def _groups(examples: Sequence[Example], cohort: Cohort, world: World) -> Iterator[Sequence[Example]]:
-    size = group_size(cohort.image_size, world.device)
-    return (examples[start : start + size] for start in range(0, len(examples), size))
+def _groups(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
 def _without_tf32() -> AbstractContextManager[None]:

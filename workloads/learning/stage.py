@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from workloads.checksums import checksum, read_checksums
 from workloads.cohort.case import Case, Split
+from workloads.cohort.shard import HALVED_FROM
 from workloads.cohort.store import Cohort
 from workloads.errors import Damaged, InputError
 from workloads.evaluation.history import History
@@ -27,10 +28,9 @@ METHOD_VERSION = 1  # raised when the same settings would train other weights, a
 
 SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the small epochs
 SMALLEST_SIDE = 128
-SOUND_BATCH_NORM = 8  # the fewest images whose statistics batch norm may use
 
-ONLY_HOW = {"workers", "compile", "checkpoint_seconds"}  # these never change what a stage computes
-_COUNTED_APART = {"images_per_pass", "centres", "curriculum", "patch", "whole"}
+ONLY_HOW = {"workers", "images_per_pass", "compile", "checkpoint_seconds"}  # these never change what a stage computes
+_COUNTED_APART = {"centres", "curriculum", "patch", "whole"}
 _WHOLE_ONLY = {"small_share", "keep", "transplant_share"}
 
 
@@ -60,6 +60,11 @@ class Stage:
             return size
         share = SMALL_SIDES[(epoch - 1) * len(SMALL_SIDES) // small_epochs]
         return min(max(round(size * share / 32) * 32, SMALLEST_SIDE), size)
+
+    def reads_halves(self, epoch: int) -> bool:
+        """Whether that epoch needs only the pictures' copies at half the side."""
+        size = self.model.image_size
+        return self.name == "whole" and size >= HALVED_FROM and self.side(epoch) <= size / 2
 
     @property
     def checkpoint(self) -> Location:
@@ -142,14 +147,15 @@ def plan_stages(
         pretrained and pretrained.name,
         network_settings(model),
         train.model_dump(exclude=ONLY_HOW | _COUNTED_APART | _WHOLE_ONLY),
-        train.images_per_pass != "auto" and train.images_per_pass < SOUND_BATCH_NORM,
+        False,
     )
     stages: list[Stage] = []
 
     def add(name: Literal["patch", "whole"], loss: LossSettings, cases: Sequence[Case]) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
-        own = train.model_dump(include={"whole", *_WHOLE_ONLY} if name == "whole" else {"patch"})
+        own = train.model_dump(include=_WHOLE_ONLY) if name == "whole" else {}
+        own[name] = getattr(train, name).for_key()
         key = fingerprint(shared, own, weights, list(map(_as_input, cases)), before and before.folder.name)
         previous = before.weights if before else None
         stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))

@@ -10,6 +10,7 @@ from tests.workloads.learning.two_workers import observe, observe_in_processes
 from workloads.cohort.case import label_matrix
 from workloads.errors import Stopped
 from workloads.learning import hardware
+from workloads.learning.learner import Learner
 from workloads.learning.loop import train_stage
 from workloads.learning.network import Network
 from workloads.learning.scoring import score
@@ -39,13 +40,14 @@ def test_it_learns_resumes_and_scores_as_the_processor_does(cohort, tmp_path, mo
 
 
 def test_as_many_images_as_are_said_to_fit_do_fit(cohort, tmp_path):
-    (stage,) = plan(cohort, tmp_path, curriculum=False, model={"backbone": "resnet50"})
-    network = Network(stage.model, 3).to(GPU.device)
-    images = torch.randn(hardware.images_that_fit(network, 1024, GPU), 1, 1024, 1024, device=GPU.device)
-    with hardware.mixed_precision(GPU.device):
-        logits = network.train()(images).logits
-    logits.sum().backward()
-    assert torch.cuda.max_memory_allocated() > 0.4 * torch.cuda.get_device_properties(0).total_memory
+    (stage,) = plan(cohort, tmp_path, curriculum=False, batch=4096, model={"backbone": "resnet50", "image_size": 1024})
+    assert Learner(stage, cohort.findings, GPU, 1).micro_batches.largest < 4096
+    assert torch.cuda.max_memory_allocated() > 0.25 * torch.cuda.get_device_properties(0).total_memory
+
+
+def test_the_gpu_passes_the_check_and_compiles():
+    hardware.require_cuda()
+    assert hardware.can_compile(GPU.device)
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="one CUDA device")

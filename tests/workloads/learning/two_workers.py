@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -19,18 +21,26 @@ from workloads.storage import Location
 
 def observe(cohort, folder, world):
     seen = {}
-    for name, batch_size, fit in ("frozen and uneven", 11, 3), ("batch norm", 32, 8):
+    for name, batch_size, fit in ("frozen", 7, 3), ("shared and uneven", 11, 16), ("batch norm", 32, 8):
         (stage,) = plan(cohort, folder, batch=batch_size, images_per_pass=fit, curriculum=False, rate=1e-3)
         learner, batches = Learner(stage, cohort.findings, world, 1), Sampler(stage, cohort).batches(1)
         scores = score(learner.network, cohort, [case for case in cohort.cases if case.split == "test"], world)
         learner.backward(batches[0], read_ahead(cohort, learner.passes(batches[0]), world.device), cohort.image_size)
         gradients = [each.grad.flatten() for each in learner.network.parameters() if each.requires_grad]
         seen[name] = torch.cat(gradients).cpu()
+        seen[f"{name}, statistics"] = torch.cat([each.flatten() for each in learner.network.buffers()]).cpu()
     train_stage(stage, cohort, world)
+    (compiled,) = plan(cohort, folder, batch=32, images_per_pass=8, curriculum=False, compile=world.size > 1)
+    # Inductor would spend a minute in the C++ compiler. The graphs, and where DDP cuts them, are the same.
+    with mock.patch("torch.compile", partial(torch.compile, backend="aot_eager")):
+        learner = Learner(compiled, cohort.findings, world, 1)
+    learner.backward(batches[0], read_ahead(cohort, learner.passes(batches[0]), world.device), cohort.image_size)
+    seen["compiled"] = torch.cat([each.grad.flatten() for each in learner.network.parameters()]).cpu()
+    seen["graphs"] = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     return seen | {
         "order": [[e.case.image_id for part in learner.passes(batch) for e in part] for batch in batches],
-        "scored": scores.image_ids.tolist(),
-        "logits": scores.logits.tolist(),
+        "scored": scores and scores.image_ids.tolist(),
+        "logits": scores and scores.logits.tolist(),
         "losses": [epoch.loss for epoch in stage.history().epochs],
     }
 
