@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 FORMS = "s3://bucket/path, gs://bucket/path or abfss://container@account.dfs.core.windows.net/path"
 ROOT = re.compile(r"(?:s3|gs)://[\w.-]+|abfss://[\w$-]+@\w+\.(?:dfs|blob)\.core\.windows\.net")
 OTHER_NAMES = {"gcs": "gs", "abfs": "abfss"}
+AZURE_LOGIN = "AZURE_STORAGE_CONNECTION_STRING"
 RETRY_SECONDS = 60  # by default a call to Google is tried again for 15 minutes
 
 
@@ -31,7 +32,7 @@ def checked_uri(text: str) -> str:
     if option := re.search(r"\?(\w+)=", rest):
         raise InputError(
             f"The {scheme}:// address has the option ?{option[1]}=, and options are not supported. Remove them, and "
-            "use the environment: AWS_REGION, AWS_ENDPOINT_URL or AZURE_STORAGE_CONNECTION_STRING."
+            f"use the environment: AWS_REGION, AWS_ENDPOINT_URL or {AZURE_LOGIN}."
         )
     if not ROOT.fullmatch(_root(uri)):
         raise InputError(f"The {scheme}:// address names no bucket or container. Write it as {FORMS}.")
@@ -103,8 +104,13 @@ def _azure_service(root: str) -> Any:
         raise InputError("Azure needs the `cloud` extra: pip install azure-storage-blob azure-identity") from None
 
     account = root.partition("@")[2].partition(".")[0]
-    if f"AccountName={account}" in (given := os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "")).split(";"):
-        return BlobServiceClient.from_connection_string(given)
+    if given := os.environ.get(AZURE_LOGIN):
+        try:
+            service = BlobServiceClient.from_connection_string(given)
+        except ValueError:
+            raise InputError(f"{AZURE_LOGIN} is no connection string. Copy it again from Azure, or unset it.") from None
+        if service.account_name == account:
+            return service
     return BlobServiceClient(f"https://{account}.blob.core.windows.net", DefaultAzureCredential())
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, model_validator
 
-from workloads.errors import suggestion
+from workloads.errors import InputError, suggestion
 from workloads.storage import Location
 
 
@@ -22,7 +22,10 @@ def locate(value: object) -> Location:
         raise ValueError("should be a path or a URI")
     text, folder = str(value).strip(), value.folder if isinstance(value, Written) else Location.of(".")
     if folder.is_local or "://" in text or text.startswith(("/", "~")):
-        return Location.of(text, Path(folder.path))
+        try:
+            return Location.of(text, Path(folder.path))
+        except InputError as error:  # so that the message names the key
+            raise ValueError(str(error)) from error
     return folder / text.removeprefix("./").rstrip("/")
 
 

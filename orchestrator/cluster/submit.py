@@ -80,13 +80,17 @@ class JobServer:
 
     def interrupt_drivers(self) -> None:
         """On the head: have every job save a checkpoint and fail. KubeRay would not retry one that Ray had stopped."""
+        from ray.util import get_node_ip_address
+
         with self._talking():
-            jobs = [job for job in self._client.list_jobs() if job.status == "RUNNING" and job.submission_id]
-            for driver in filter(None, (job.driver_info for job in jobs)):
+            running = (job for job in self._client.list_jobs() if job.status == "RUNNING" and job.submission_id)
+            drivers = {str(job.submission_id): job.driver_info for job in running if job.driver_info}
+            here = {job: each for job, each in drivers.items() if each.node_ip_address == get_node_ip_address()}
+            for driver in here.values():
                 with suppress(ProcessLookupError):
                     os.kill(int(driver.pid), signal.SIGTERM)
-            for job in jobs:
-                self._wait(str(job.submission_id))
+            for job in here:
+                self._wait(job)
 
     def _installed(self) -> dict[str, str]:
         """The versions of the head's Python and packages. Only a job can tell, and this one uploads nothing."""

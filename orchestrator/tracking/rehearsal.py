@@ -1,15 +1,18 @@
 """Do on a tracking server, before training, what recording a run will need of it."""
 
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import requests
 from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
+from requests.exceptions import RetryError
 
 from orchestrator.tracking.address import DATABRICKS, SAGEMAKER, without_password
 from orchestrator.tracking.experiment import Entry, Experiment
@@ -18,6 +21,7 @@ from orchestrator.tracking.upload import upload
 from workloads.errors import CxrError, InputError
 
 ANSWER_SECONDS = 5
+KEPT = "cxr.check"
 HTTP = ("http://", "https://")
 
 
@@ -35,18 +39,32 @@ def rehearse(uri: str, study: str) -> str:
     elif uri.startswith(DATABRICKS) and not study.startswith("/"):
         raise InputError(f"name: Databricks names an experiment by its path. Write it as /Users/YOU/{study}.")
     try:
-        entry = Experiment.open(uri, study).entry("check", "cxr check")
-        entry.set_status("FINISHED")
+        with _trial_run(Experiment.open(uri, study)) as entry:
+            _write_artifact(entry, uri, server)
     except OUTAGES as error:
-        refused = getattr(error, "error_code", "") == "PERMISSION_DENIED" or "403" in str(error)
+        if isinstance(error.__context__, requests.ConnectionError | requests.Timeout | RetryError):
+            raise ServerDown(f"{server} does not answer ({_cause(error, uri)}).") from error
+        refused = isinstance(error, MlflowException) and error.get_http_status_code() == 403
         fix = " Ask its owner for permission to edit it, or change the study's `name`." * refused
         raise InputError(f"{server} takes no run in the experiment {study!r} ({_cause(error, uri)}).{fix}") from error
-    try:
-        _write_artifact(entry, uri, server)
-    finally:
-        with suppress(*OUTAGES):  # a user who may not delete it finds it again next time
-            entry.client.delete_run(entry.id)
     return f"{server} takes runs and artifacts in the experiment {study!r}"
+
+
+@contextmanager
+def _trial_run(experiment: Experiment) -> Iterator[Entry]:
+    """A run of its own, since jobs start side by side. One that the user may not delete serves all later checks."""
+    client = experiment.client
+    kept = client.search_runs([experiment.id], f"tags.`{KEPT}` = 'true'", max_results=1)
+    entry = Entry(client, kept[0]) if kept else experiment.entry(uuid.uuid4().hex, "cxr check")
+    entry.set_status("FINISHED")
+    try:
+        yield entry
+    finally:
+        try:
+            if not kept:
+                client.delete_run(entry.id)
+        except MlflowException:
+            entry.describe(tags={KEPT: "true"})
 
 
 def _require_login(uri: str, server: str) -> None:
@@ -69,7 +87,7 @@ def _write_artifact(entry: Entry, uri: str, server: str) -> None:
     try:
         with TemporaryDirectory() as folder:
             Path(folder, name).write_text("Written by cxr check.\n")
-            upload(entry.client, entry.id, folder)
+            upload(entry.client, entry.id, folder, seconds=0)
     except OUTAGES as error:
         raise InputError(
             f"{server} keeps this experiment's artifacts in {place}, which takes none ({_cause(error, uri)}). {fix}"

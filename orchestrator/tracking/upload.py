@@ -9,9 +9,11 @@ TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 UPLOAD_SECONDS = 600  # the server answers only once it has passed the whole file on
 
 
-def upload(client: MlflowClient, run_id: str, folder: str, path: str | None = None) -> None:
+def upload(
+    client: MlflowClient, run_id: str, folder: str, path: str | None = None, seconds: int = UPLOAD_SECONDS
+) -> None:
     usual = os.environ[TIMEOUT]  # MLflow has no other way to give one call more time
-    os.environ[TIMEOUT] = str(max(int(usual), UPLOAD_SECONDS))
+    os.environ[TIMEOUT] = str(max(int(usual), seconds))
     try:
         client.log_artifacts(run_id, folder, path)
     except (MlflowException, OSError):

@@ -84,6 +84,16 @@ def test_another_users_experiment_stops_a_job_before_it_starts(server, site):
         require_ready(site.study(f"tracking.uri={server}", "name=theirs"))
 
 
+def test_a_user_who_may_not_delete_runs_leaves_only_one(server, site):
+    from mlflow.server.auth.client import AuthServiceClient  # it imports the whole server
+
+    with logged_in("admin"):
+        experiment = MlflowClient(server).create_experiment("shared")
+        AuthServiceClient(server).grant_user_permission("jobs", "experiment", experiment, "EDIT")
+    assert [said(site, server, "shared")[:2] for _ in range(2)] == ["ok", "ok"]
+    assert len(MlflowClient(server).search_runs([experiment])) == 1
+
+
 @pytest.mark.parametrize(
     ("name", "artifacts", "cause"),
     [

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.emulators import azure, azure_container, google, google_bucket  # noqa: F401
+from tests.command import TINY, cxr
+from tests.emulators import ACCOUNT, KEY, azure, azure_container, google, google_bucket  # noqa: F401
+from tests.hospital import Site
 from tests.s3 import bucket  # noqa: F401
 from workloads.errors import InputError
+from workloads.phantom import write_phantom
 from workloads.storage import Location, file_name
 
 
@@ -66,6 +69,34 @@ def test_a_file_is_created_once_and_then_replaced_whole(folder):
     file.write_bytes(large := os.urandom(6 * 2**20))
     assert file.read_bytes() == large
     assert abs(folder.files()[0].modified_ns / 1e9 - time.time()) < 600
+
+
+def test_azure_also_takes_a_shared_access_signature(azure, azure_container, monkeypatch):  # noqa: F811
+    from azure.storage.blob import generate_container_sas
+
+    signature = generate_container_sas(ACCOUNT, azure_container.path, KEY, permission="rwl", expiry="2099-01-01")
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", f"{azure.split(';')[-1]};SharedAccessSignature={signature}")
+    (file := azure_container / "file").write_bytes(b"signed")
+    assert file.read_bytes() == b"signed"
+    assert [entry.path for entry in azure_container.files()] == ["file"]
+
+
+def test_a_study_names_the_key_of_a_uri_that_is_refused(tmp_path):
+    with pytest.raises(InputError, match="storage: hdfs:// addresses are not supported"):
+        Site(tmp_path).study("storage=hdfs://namenode/runs")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["google_bucket", "azure_container"])
+def test_a_study_runs_from_and_to_another_cloud(request, tmp_path, store):
+    cloud, study = request.getfixturevalue(store), write_phantom(tmp_path / "phantom", images=121, rows=96)
+    for file in (here := Location.of(study.parent)).files():
+        (cloud / "data" / file.path).write_bytes((here / file.path).read_bytes())
+    settings = f"storage={cloud}/runs", f"tracking.uri=sqlite:///{tmp_path}/mlflow.db", *TINY
+    result = cxr("run", cloud / "data/study.yaml", *settings, env=os.environ | {"CXR_CACHE": str(tmp_path)})
+    assert result["model"].startswith(f"{cloud}/runs/")
+    assert b"<html" in Location(result["report"]).read_bytes()
+    assert cxr("run", cloud / "data/study.yaml", *settings)["run_id"] == result["run_id"]
 
 
 @pytest.mark.parametrize(
