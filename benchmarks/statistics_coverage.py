@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, and how often a verdict calls noise a difference.
 
-python benchmarks/statistics_coverage.py [--studies 600]
+python -m benchmarks.statistics_coverage [--studies 600]
 """
 
 import argparse
@@ -11,9 +11,12 @@ import numpy as np
 from scipy.stats import norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from tests.workloads.evaluation.made import QUICK, evaluated, make_cases, make_run
 from workloads.cohort.case import Case
+from workloads.evaluation.arms import Arm
 from workloads.evaluation.calibration import calibration
 from workloads.evaluation.centres import MACRO, CentreResult, differences
+from workloads.evaluation.comparison import compare
 from workloads.evaluation.intervals import ALPHA, Interval, holm
 from workloads.evaluation.metrics import sigmoid, with_abnormal
 from workloads.evaluation.paired import measure, pair_up
@@ -120,6 +123,28 @@ def simulate(setting: Setting, studies: int) -> dict[str, float]:
     return {name: 100 * float(np.mean(held)) for name, held in seen.items()}
 
 
+def whole_reports(studies: int) -> dict[str, float]:
+    """Two equal centres, with 200 test patients and about four positives of one finding at the second."""
+    seen = defaultdict(list)
+    for seed in range(studies):
+        cases = make_cases("A", 300, repeats=0.5, seed=seed) + make_cases(
+            "B", 300, prevalence=[0.3, 0.3, 0.02], seed=seed
+        )
+        runs = [make_run(cases, seed=2 * seed + turn) for turn in (0, 1)]
+        evaluation = evaluated(cases, runs[0].scores)
+        contrasts = compare([Arm(str(turn), [run]) for turn, run in enumerate(runs)], QUICK).contrasts
+        macros = {
+            "between centres": [gap.estimate for gap in evaluation.differences if gap.outcome == MACRO],
+            "paired": [one.paired.difference for one in contrasts if (one.outcome, one.centre) == (MACRO, "B")],
+        }
+        for name, intervals in macros.items():
+            seen[f"{name}: macro auc with a thin finding"] += [one.low <= 0 <= one.high for one in intervals]
+        seen["false verdict: subgroups"].append(bool(evaluation.failures))
+        seen["false verdict: centres"].append(any(gap.is_real for gap in evaluation.differences))
+        seen["false verdict: runs"].append(any(one.is_real for one in contrasts))
+    return {name: 100 * float(np.mean(held)) for name, held in seen.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=600, help="simulated for each setting")
@@ -127,6 +152,8 @@ def main() -> None:
     print("| % |", " | ".join(map(str, SETTINGS)), "|")
     for name in results[0]:
         print(f"| {name} |", " | ".join(f"{result[name]:.1f}" for result in results), "|")
+    for name, percentage in whole_reports(parser.parse_args().studies).items():
+        print(f"{name}: {percentage:.1f}%")
 
 
 if __name__ == "__main__":

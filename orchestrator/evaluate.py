@@ -41,18 +41,21 @@ def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
     else:
         _save_model(plan, run, points, model_card(cohort, evaluation, facts))
     run.keep(cohort, scores.of([case.image_id for case in cases if case.split == "test"]), histories)
-    return Results(evaluation.metrics, evaluation.study_metrics, evaluation.lines(), list(facts.warnings))
+    return Results(
+        evaluation.metrics, evaluation.study_metrics, evaluation.lines(), list(facts.warnings), evaluation.gaps
+    )
 
 
 def _calibrate(plan: Plan, scores: Scores) -> OperatingPoints:
-    validation = plan.job.stages[-1].cases(plan.cohort, "validation")
-    logits = scores.of([case.image_id for case in validation]).logits
-    return fit_operating_points(plan.cohort.findings, validation, logits, plan.study.evaluation)
+    cases = [case for case in plan.cohort.cases if case.split != "train"]
+    logits = scores.of([case.image_id for case in cases]).logits
+    return fit_operating_points(plan.cohort.findings, cases, logits, plan.study.evaluation, plan.run.trained_on)
 
 
 def _save_model(plan: Plan, run: Run, points: OperatingPoints, card: str) -> None:
     stage, cohort = plan.job.stages[-1], plan.cohort
-    cases = *stage.cases(cohort, "train"), *stage.cases(cohort, "validation")
+    cases = [*stage.cases(cohort, "train"), *stage.cases(cohort, "validation")]
+    cases += [case for case in cohort.cases if case.split == "validation" and case.centre in points.centres]
     seen = sorted({each for case in cases for each in (case.image_id, case.patient)})
     SavedModel(run.model, plan.study.model, points, cohort.fingerprint, run.trained_on).save(stage.weights, seen, card)
 

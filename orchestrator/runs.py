@@ -33,6 +33,7 @@ class Results:
     study: Metrics
     verdict: list[str]
     warnings: list[str] = field(default_factory=list)
+    gaps: list[dict[str, Any]] = field(default_factory=list)  # between centres, for each finding and metric
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Small saved models that need no training, and images for them."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import safetensors.torch
@@ -71,7 +73,10 @@ def _settings(size):
 def _save(folder, network, settings, findings):
     points = [OperatingPoint(0.8 + i / 2, 0.3 - i / 4, 0.4 + i / 10, "a rule", 5, 9) for i in range(len(findings))]
     abnormal = OperatingPoint(0.7, -0.4, 0.55, "a rule", 8, 6)
-    model = SavedModel(Location.of(folder), settings, OperatingPoints(findings, tuple(points), abnormal), "c", ("A",))
+    own = [replace(point, intercept=point.intercept - 1, threshold=0.01) for point in points]
+    centres = {"B": OperatingPoints(findings, tuple(own), abnormal)}
+    operating_points = OperatingPoints(findings, tuple(points), abnormal, centres)
+    model = SavedModel(Location.of(folder), settings, operating_points, "c", ("A",))
     weights = {name: values.contiguous() for name, values in network.state_dict().items()}
     model.weights.write_bytes(safetensors.torch.save(weights))
     model.save(model.weights, ["seen-1"], "For research use. Not a medical device.")

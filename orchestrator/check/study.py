@@ -19,12 +19,12 @@ from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.store import Address
 from workloads.cohort.summary import describe_problem, faults, merge_problems, summarise
 from workloads.errors import CxrError
+from workloads.evaluation.small_cells import small_test_cells
 from workloads.fingerprint import fingerprint
 from workloads.storage import Entry
 
 SAMPLE_FILES = (8, 300)  # the least and most of a centre's new files that are read
 SAMPLE_BYTES = 64 * 2**20
-FEW_POSITIVES = 20
 STORED_BYTES_A_PIXEL = 0.9
 
 
@@ -68,17 +68,16 @@ def _sheets(study: Study) -> Remarks:
     complete = True
     for name, centre in study.centres.items():
         try:
-            said = read_sheets(name, centre, study.findings).labels.annotations.values()
+            sheets = read_sheets(name, centre, study.findings)
         except (CxrError, OSError) as error:
             complete = False
             yield "error", _message(error)
             continue
-        rows = [row for row in said if row.view != LATERAL]
+        rows = [row for row in sheets.labels.annotations.values() if row.view != LATERAL]
         labelled = [(i, f) for i, f in enumerate(study.findings) if any(row.labels[i] is not None for row in rows)]
         positives = {finding: sum(bool(row.labels[i]) for row in rows) for i, finding in labelled}
         yield "ok", f"{name} has labels for {len(rows):,} images"
-        if few := [f"{f} ({count})" for f, count in positives.items() if count < FEW_POSITIVES]:
-            yield "warning", f"{name} has too few positives to judge {', '.join(few)}"
+        yield from (("warning", cell) for cell in small_test_cells(sheets, study.split.test))
         if name in study.training_centres:
             trainable.update(positives)
     if complete and (never := [finding for finding in study.findings if not trainable[finding]]):

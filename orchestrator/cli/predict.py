@@ -1,5 +1,6 @@
 """`cxr predict` and `cxr export`."""
 
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,11 +18,16 @@ if TYPE_CHECKING:
     from workloads.learning.model import SavedModel
     from workloads.prediction.folder import OutFolder
 
+log = logging.getLogger(__name__)
 app = typer.Typer()
 
 Model = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A model's or run's folder, a run's id, or models:/NAME@ALIAS."),
+]
+Centre = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Use this centre's calibration and thresholds, from evaluation.per_centre."),
 ]
 Storage = Annotated[
     str | None,
@@ -39,6 +45,7 @@ def predict(
     dicom: Annotated[
         bool, typer.Option("--dicom", help="Write an overlay and a structured report for each image's own study.")
     ] = False,
+    centre: Centre = None,
     polarity: Polarity = None,
     negative: Negative = False,
     turned: Turned = 0,
@@ -61,7 +68,7 @@ def predict(
     if (root := Location.of(out)).is_local and Path(root.uri).is_file():
         raise InputError(f"--out {out} is a file. Name a folder.")
     with stdout_to_stderr():
-        saved = _find(model, storage)
+        saved = _find(model, storage, centre).at(centre)
         folder = OutFolder.of(root, saved, options, Wanted(maps, overlays, dicom), accept or ())
         summary = _summary(predict_files(saved, places, folder, ray), saved, folder)
     emit(summary, as_json, lambda: _show(summary))
@@ -71,6 +78,7 @@ def predict(
 def export(
     model: Model,
     out: Annotated[str, typer.Option(metavar="FILE", help="The file to write.")] = "model.onnx",
+    centre: Centre = None,
     storage: Storage = None,
     as_json: AsJson = False,
 ) -> None:
@@ -81,20 +89,23 @@ def export(
     if not (file := Location.of(out)).name.endswith(".onnx"):
         raise InputError(f"--out {out} should name a file that ends in .onnx.")
     with stdout_to_stderr():
-        saved = _find(model, storage)
+        saved = _find(model, storage, centre)
 
         from workloads.prediction.export import to_onnx
 
-        data, gap = to_onnx(saved)
+        data, gap = to_onnx(saved, centre)
         file.write_bytes(data)
     message = f"Wrote {file}. On trial pictures, its probabilities are within {gap:.0e} of PyTorch's."
     emit({"onnx": file, "difference": gap}, as_json, lambda: stdout.print(message, soft_wrap=True))
 
 
-def _find(reference: str, storage: str | None) -> "SavedModel":
+def _find(reference: str, storage: str | None, centre: str | None) -> "SavedModel":
     from orchestrator.references import find_model
 
-    return find_model(reference, Location.of(storage) if storage else None)
+    model = find_model(reference, Location.of(storage) if storage else None)
+    if (own := model.operating_points.centres) and not centre:
+        log.info("Using the shared thresholds. For a centre's own, give --centre with one of: %s.", ", ".join(own))
+    return model
 
 
 def _summary(predicted: "Predicted", model: "SavedModel", folder: "OutFolder") -> dict[str, Any]:

@@ -11,11 +11,13 @@ from orchestrator.cli.options import emit
 from orchestrator.console import stdout
 from orchestrator.pipeline import Finished
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, without_password
-from workloads.evaluation.centres import COMPARED, RATES
-from workloads.evaluation.comparison import Comparison
+from workloads.evaluation.centres import MACRO
+from workloads.evaluation.comparison import Cell, Comparison
 from workloads.evaluation.contrast import Contrast
+from workloads.evaluation.intervals import Interval
 from workloads.evaluation.metrics import Metrics
-from workloads.evaluation.verdict import with_interval
+from workloads.evaluation.performance import COMPARED, RATES
+from workloads.evaluation.wording import with_interval
 from workloads.report.card import FEW_NOTE, positives, with_bounds
 from workloads.storage import Location
 
@@ -30,7 +32,7 @@ def emit_run(finished: Finished, as_json: bool) -> None:
     }
     result = {"run_id": finished.run_id, "tracking_uri": without_password(finished.tracking_uri), **places}
     result |= {"metrics": finished.results.centres, "verdict": finished.results.verdict}
-    result["warnings"] = finished.results.warnings
+    result |= {"warnings": finished.results.warnings, "gaps": finished.results.gaps}
     emit(result, as_json, lambda: _show(finished))
 
 
@@ -48,9 +50,10 @@ def show_ending(verdict: Sequence[str], places: Mapping[str, object]) -> None:
 
 def show_comparison(comparison: Comparison, places: Mapping[str, object]) -> None:
     for (arm, centre), contrasts in groupby(comparison.contrasts, lambda each: (each.arm, each.centre)):
-        stdout.print(
-            "", f"{arm} less {comparison.arms[0].name}, with 95% intervals", _differences(centre, contrasts), sep="\n"
-        )
+        heading = f"{arm} minus {comparison.arms[0].name}, with 95% intervals"
+        stdout.print("", heading, _differences(centre, contrasts), sep="\n")
+    if cells := [cell for cell in comparison.matrix if cell.outcome == MACRO]:
+        stdout.print("", "Macro AUC at each test centre, with 95% intervals", _matrix(cells), sep="\n")
     show_ending(comparison.lines(), places)
 
 
@@ -80,16 +83,33 @@ def _differences(centre: str, contrasts: Iterable[Contrast]) -> Table:
     rows: dict[str, dict[str, str]] = {}
     for each in contrasts:
         if each.metric in COMPARED:
-            cell = with_interval(each.paired.difference, "+.2f").replace(" (", "\n(")  # to fit 80 columns
-            rows.setdefault(each.outcome, {})[each.metric] = cell
-    table = _table(centre, "AUC", *RATES)
-    for outcome, cells in rows.items():
-        table.add_row(outcome, *(cells.get(metric, "") for metric in COMPARED))
+            rows.setdefault(each.outcome, {})[each.metric] = _cell(each.paired.difference, "+.2f")
+    return _filled(_table(centre, "AUC", *RATES), rows, COMPARED)
+
+
+def _matrix(cells: Sequence[Cell]) -> Table:
+    centres, rows = sorted({cell.tested_on for cell in cells}), dict[str, dict[str, str]]()
+    arms = {cell.arm: ", ".join(cell.trained_on) or "not known" for cell in cells}
+    for cell in cells:
+        name = arms[cell.arm] if len(set(arms.values())) == len(arms) else f"{arms[cell.arm]} ({cell.arm})"
+        rows.setdefault(name, {})[cell.tested_on] = _cell(cell.auc, ".2f")
+    return _filled(_table("trained on", *centres), rows, centres)
+
+
+def _cell(interval: Interval, style: str) -> str:
+    """On two lines, to fit 80 columns."""
+    return with_interval(interval, style).replace(" (", "†\n(" if interval.few else "\n(")
+
+
+def _filled(table: Table, rows: Mapping[str, Mapping[str, str]], columns: Sequence[str]) -> Table:
+    for name, cells in rows.items():
+        table.add_row(name, *(cells.get(column, "") for column in columns))
+    table.caption = FEW_NOTE if any("†" in cell for cells in rows.values() for cell in cells.values()) else None
     return table
 
 
 def _results(centre: str, metrics: Metrics) -> Table:
-    table = _table(centre, "positives", "AUC (95%)", *RATES)
+    table = _table(centre, "patients", "AUC (95%)", *RATES)
     for name in (key.removeprefix("positives/") for key in metrics if key.startswith("positives/")):
         rates = (metrics[f"{rate}/{name}"] for rate in RATES)
         counted = positives(metrics, name)

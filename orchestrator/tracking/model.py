@@ -63,6 +63,7 @@ def _signature(model: SavedModel) -> ModelSignature:
         Schema([*results, ColSpec("string", REASON)]),
         ParamSchema(
             [
+                ParamSpec("centre", "string", ""),
                 ParamSpec("polarity", "string", ""),
                 ParamSpec("negative", "boolean", False),
                 ParamSpec("turned", "long", 0),

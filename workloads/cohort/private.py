@@ -97,10 +97,15 @@ def _has_results(folder: Location) -> bool:
     return any(not file.path.startswith(".") for file in folder.files())
 
 
-def write_table(file: Location, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Write CSV in which a spreadsheet finds no formula."""
+def write_table(file: Location, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    file.write_bytes(as_csv(headings, rows))
+
+
+def as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """CSV in which a spreadsheet finds no formula."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(headings)
-    writer.writerows([f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell for cell in row] for row in rows)
-    file.write_bytes(text.getvalue().encode("utf-8-sig", "backslashreplace"))
+    signs = tuple("=+-@\t\r")
+    writer.writerows([f"'{c}" if isinstance(c, str) and c.startswith(signs) else c for c in row] for row in rows)
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")

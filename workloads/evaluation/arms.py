@@ -76,6 +76,7 @@ def _narrowed(run: ScoredRun, image_ids: set[str], findings: tuple[str, ...]) ->
         labels=with_abnormal(sample.labels[:, columns]),
         probabilities=sample.probabilities[:, [*columns, -1]],
         thresholds=sample.thresholds[[*columns, -1]],
+        own_thresholds={name: own[[*columns, -1]] for name, own in sample.own_thresholds.items()},
         scores=replace(run.scores, logits=run.scores.logits[:, columns], maps=run.scores.maps[:, columns]),
     )
 

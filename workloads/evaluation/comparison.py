@@ -8,17 +8,32 @@ from typing import Any
 import numpy as np
 
 from workloads.evaluation.arms import Arm, common_samples
-from workloads.evaluation.centres import RATES
 from workloads.evaluation.contrast import Contrast, contrast_verdict
 from workloads.evaluation.effort import effort
 from workloads.evaluation.history import History
-from workloads.evaluation.intervals import holm
+from workloads.evaluation.intervals import Interval, holm
 from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.paired import measure, pair_up, paired_t_test
+from workloads.evaluation.performance import RATES
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.settings import WEIGHT_ADVICE, EvaluationSettings
-from workloads.evaluation.verdict import counted, listed
+from workloads.evaluation.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Of the train-by-test matrix."""
+
+    arm: str
+    trained_on: tuple[str, ...]
+    tested_on: str
+    outcome: str
+    auc: Interval  # the mean over the arm's seeds
+
+    @property
+    def is_external(self) -> bool:
+        return self.tested_on not in self.trained_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +60,17 @@ class Comparison:
         values = {key: [each.get(key) for each in settings] for key in sorted(set().union(*settings))}
         return {key: by_arm for key, by_arm in values.items() if len(set(by_arm)) > 1}
 
+    @property
+    def matrix(self) -> list[Cell]:
+        """Each arm's AUCs at each centre, where the arms were trained on different centres."""
+        trained = {arm.name: tuple(arm.runs[0].trained_on) for arm in self.arms}
+        if len({frozenset(centres) for centres in trained.values() if centres}) < 2:
+            return []
+        areas = [each for each in self.contrasts if each.metric == "auc"]
+        found = {(self.arms[0].name, each.centre, each.outcome): each.paired.reference for each in areas}
+        found |= {(each.arm, each.centre, each.outcome): each.paired.candidate for each in areas}
+        return [Cell(arm, trained[arm], centre, outcome, auc) for (arm, centre, outcome), auc in found.items()]
+
     def verdicts(self) -> dict[tuple[str, str], list[str]]:
         """Plain sentences, by arm and centre."""
         grouped = groupby(self.contrasts, lambda contrast: (contrast.arm, contrast.centre))
@@ -68,9 +94,9 @@ class Comparison:
         for centre in dict.fromkeys(each.centre for each in aucs):
             few = {each.outcome: each.paired.difference.few for each in aucs if each.centre == centre}
             if any(few.values()) and not all(few.values()):
-                left_out = listed(name for name in few if few[name])
-                notes.append(f"The macro AUC at {centre} leaves out {left_out}, with too few patients to judge.")
-        if len({run.scores.maps.shape[-1] for arm in self.arms for run in arm.runs}) > 1:
+                thin = listed(name for name in few if few[name])
+                notes.append(f"At {centre}, few patients have or lack {thin}, which widens the macro AUC's interval.")
+        if len({run.scores.maps.shape[-1] for arm in self.arms for run in arm.runs} - {0}) > 1:
             notes.append("The arms' maps have different grids. A coarser one can miss a small lesion by that alone.")
         if self.disputed:
             notes.append(f"Left out, since the runs' cohorts disagree: {counted(self.disputed, 'label')}.")
@@ -104,6 +130,7 @@ class Comparison:
             "settings": self.changes,
             "arms": {arm.name: [_effort_summary(run.histories) for run in arm.runs] for arm in self.arms},
             "contrasts": [_flat(contrast) for contrast in self.contrasts],
+            "matrix": [asdict(cell) for cell in self.matrix],
             "verdict": self.lines(),
         }
 
@@ -141,13 +168,15 @@ def _contrasts(
 
 
 def _aimed(arms: Sequence[Arm]) -> set[str]:
-    """The outcomes whose threshold has a target in some run."""
-    points = (run.operating_points.by_outcome for arm in arms for run in arm.runs)
-    return {outcome for each in points for outcome, point in each.items() if point.has_target}
+    """The outcomes whose threshold has a target in some run, and all where only some runs' centres have their own."""
+    points = [run.operating_points for arm in arms for run in arm.runs]
+    mixed = len({bool(each.centres) for each in points}) > 1
+    return {outcome for each in points for outcome, point in each.by_outcome.items() if point.has_target or mixed}
 
 
 def _same_models(reference: Sequence[Sample], arm: Sequence[Sample]) -> bool:
-    return np.array_equal([run.probabilities for run in reference], [run.probabilities for run in arm])
+    before, after = ([run.scores.logits[run.rows] for run in runs] for runs in (reference, arm))
+    return np.array_equal(before, after)
 
 
 def _unmoved(before: OperatingPoints, after: OperatingPoints) -> Iterator[str]:

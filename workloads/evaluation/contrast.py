@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from workloads.evaluation.centres import MACRO, RATES
+from workloads.evaluation.centres import MACRO
 from workloads.evaluation.intervals import ALPHA
 from workloads.evaluation.paired import Paired
-from workloads.evaluation.verdict import listed, measure_name, unjudged, with_interval
+from workloads.evaluation.performance import RATES
+from workloads.evaluation.wording import listed, measure_name, unjudged, with_interval
 
 
 @dataclass(frozen=True)

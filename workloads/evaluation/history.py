@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import nan
+from statistics import fmean
 from typing import Any
 
 from workloads.errors import Damaged
@@ -15,6 +17,13 @@ class Validation:
     loss: float
     accuracy: float  # of all known labels, at probability 0.5
     auc: dict[str, float]  # by finding; one without both positives and negatives is left out
+
+
+def validation_measures(validation: Validation | None) -> tuple[float, float, float]:
+    """The loss, the accuracy and the macro AUC, with NaN for what is missing."""
+    if not validation:
+        return nan, nan, nan
+    return validation.loss, validation.accuracy, fmean(validation.auc.values()) if validation.auc else nan
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,9 @@ from workloads.evaluation.metrics import sigmoid
 
 FEW = 10  # patients; an estimate that rests on fewer is marked, and no verdict is drawn from it
 ALPHA = 0.05
+Z_95 = NormalDist().inv_cdf(1 - ALPHA / 2)
 # Limits are kept at all these multiples of a standard error, so that a p-value can be read from them.
-LEVELS = NormalDist().inv_cdf(1 - ALPHA / 2) * np.arange(81) / 20
+LEVELS = Z_95 * np.arange(81) / 20
 AT_95 = 20
 MODEL_WEIGHT = 0.5  # in errors; by simulation, 1 covers too much and 0.25 too little
 CANDIDATES = sigmoid(np.linspace(-16, 16, 3201))
@@ -98,6 +99,10 @@ def subtract(first: Estimate, second: Estimate) -> Estimate:
     margins = np.hypot(first.margins, second.margins[::-1])
     patients = min(first.patients, second.patients)
     return _from_margins(first.value - second.value, patients, first.draws - second.draws, margins)
+
+
+def excludes_zero(interval: Interval) -> bool:
+    return interval.low > 0 or interval.high < 0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -56,7 +56,7 @@ def _score_pairs(sample: Sample, finding: int) -> np.ndarray:
     """For each pair: the case, hit, chance of a hit, shuffled hit rate, IoU and chance IoU."""
     name = sample.findings[finding]
     positives = np.flatnonzero(sample.labels[:, finding] == 1).tolist()
-    drawn = [i for i in positives if lesions_of(sample.cases[i], name)]
+    drawn = [i for i in positives if sample.scores.has_maps and lesions_of(sample.cases[i], name)]
     peaks = np.array([peak(sample.map(i, finding)) for i in drawn]).reshape(-1, 2)
     cells = (peaks * GRID).astype(int) @ [1, GRID]
     rows = []

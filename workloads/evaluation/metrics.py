@@ -25,3 +25,9 @@ def with_abnormal(labels: np.ndarray) -> np.ndarray:
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def logit(probabilities: np.ndarray) -> np.ndarray:
+    """The reverse of `sigmoid`. It stays finite at 0 and 1."""
+    inside = probabilities.astype(np.float64).clip(np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
+    return np.log(inside) - np.log1p(-inside)

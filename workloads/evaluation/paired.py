@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
 
-from workloads.evaluation.centres import COMPARED, MACRO
+from workloads.evaluation.centres import MACRO
 from workloads.evaluation.delong import influence
-from workloads.evaluation.intervals import ALPHA, Estimate, Interval, average, subtract
+from workloads.evaluation.intervals import ALPHA, Z_95, Estimate, Interval, average, subtract
 from workloads.evaluation.localisation import ALL, localisation
-from workloads.evaluation.performance import performance
+from workloads.evaluation.performance import COMPARED, performance
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
 
@@ -33,7 +33,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Paired:
-    """An arm's mean over its seeds, less the reference's."""
+    """An arm's mean over its seeds, minus the reference's."""
 
     reference: Interval
     candidate: Interval
@@ -62,9 +62,7 @@ def pair_up(
 ) -> dict[Key, Paired]:
     """With `same_models`, each of the arm's runs is the reference's at other thresholds."""
     covered = [key for name in findings if (key := ("auc", name)) in reference]
-    # With a handful of positives a finding's variance is understated, and would make the mean look certain.
-    covered = [key for key in covered if not reference[key].mean.few] or covered
-    parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference}
+    parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference if key in arm}
     return {
         name: _paired([reference[key] for key in keys], [arm[key] for key in keys], same_models)
         for name, keys in parts.items()
@@ -95,8 +93,9 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure], same_models: b
     before, after = _pooled(reference), _pooled(arm)
     unpaired = subtract(after.mean, before.mean)
     value, patients = unpaired.value, max(part.mean.patients for part in reference)
-    parts = [(np.nanvar(b.mean.draws - a.mean.draws), a.mean.patients - 1) for a, b in zip(reference, arm, strict=True)]
-    freedom, resampled = _sum(parts)[1], float(np.nanvar(unpaired.draws))
+    pairs = [(a.mean, b.mean) for a, b in zip(reference, arm, strict=True)]
+    parts = [(float(np.nanvar(b.draws - a.draws)), a.patients - 1) for a, b in pairs if not a.few]
+    freedom, resampled = _sum(parts or [(0, 1)])[1], float(np.nanvar(unpaired.draws))
     if after.influence is None or before.influence is None:
         # Half a patient more in each discordant cell (Agresti and Min), for rates that hardly ever differ.
         tested = resampled = resampled + 1 / patients**2
@@ -104,6 +103,10 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure], same_models: b
     else:
         tested = float(np.square(after.influence - before.influence).sum())
         p_delong = float(2 * ndtr(-abs(value) / np.sqrt(tested))) if tested else None
+        # With a handful of positives a finding's variance is understated, and would make a mean look certain.
+        thin = [subtract(b, a) for a, b in pairs if a.few]
+        unseen = sum(max(((one.high - one.low) / 2 / Z_95) ** 2 - float(np.nanvar(one.draws)), 0) for one in thin)
+        resampled, tested = resampled + unseen / len(pairs) ** 2, tested and tested + unseen / len(pairs) ** 2
 
     means = [_plain(side.mean, patients) for side in (before, after)]
     if means[0].few or not tested:

@@ -9,14 +9,17 @@ from workloads.evaluation.resampling import Resamples, ratio
 from workloads.evaluation.sample import Sample
 
 TRUE_NEGATIVE, FALSE_POSITIVE, FALSE_NEGATIVE, TRUE_POSITIVE = range(4)
-# For each rate, the cells of the confusion matrix that count as right, and as wrong.
+# For each rate, the cells of the confusion matrix that count for it, and against it.
 CELLS = {
     "accuracy": ([TRUE_POSITIVE, TRUE_NEGATIVE], [FALSE_POSITIVE, FALSE_NEGATIVE]),
     "sensitivity": ([TRUE_POSITIVE], [FALSE_NEGATIVE]),
     "specificity": ([TRUE_NEGATIVE], [FALSE_POSITIVE]),
     "ppv": ([TRUE_POSITIVE], [FALSE_POSITIVE]),
     "npv": ([TRUE_NEGATIVE], [FALSE_NEGATIVE]),
+    "prevalence": ([TRUE_POSITIVE, FALSE_NEGATIVE], [TRUE_NEGATIVE, FALSE_POSITIVE]),
 }
+RATES = ("sensitivity", "specificity")
+COMPARED = ("auc", *RATES)  # the others move with prevalence
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Performance:
     positives: int
     negatives: int
     unknown: int
+    positive_patients: int
+    negative_patients: int
     true_positives: int
     false_positives: int
     estimates: dict[str, Estimate | None]  # auc, average_precision and each rate in CELLS
@@ -42,6 +47,8 @@ def performance(sample: Sample, outcome: int, resamples: Resamples, among: np.nd
         positives=int(present.sum()),
         negatives=int((~present).sum()),
         unknown=int(among.sum() - known.sum()),
+        positive_patients=resamples[known][present].support()[0],
+        negative_patients=resamples[known][~present].support()[0],
         true_positives=counts[TRUE_POSITIVE],
         false_positives=counts[FALSE_POSITIVE],
         estimates=ranking(present, probabilities, resamples[known]) | rates(cells, resamples[known]),

@@ -1,7 +1,7 @@
 """Scored images with their labels, lined up for the statistics."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -30,9 +30,10 @@ class Sample:
     cases: tuple[Case, ...]
     labels: np.ndarray  # cases x outcomes: 1, 0 or NaN
     probabilities: np.ndarray  # cases x outcomes
-    thresholds: np.ndarray  # outcomes
+    thresholds: np.ndarray  # outcomes: the shared ones, and after `at` the centre's
     scores: Scores  # may hold further images, since maps are too large to copy
     rows: np.ndarray  # of each case in `scores`
+    own_thresholds: dict[str, np.ndarray] = field(default_factory=dict)  # of the centres that have their own
 
     @staticmethod
     def of(findings: Sequence[str], cases: Sequence[Case], scores: Scores, points: OperatingPoints) -> "Sample":
@@ -47,8 +48,12 @@ class Sample:
             raise CxrError("Some scores are not numbers. Train again with a lower learning rate.")
         given = dict(zip(findings, label_matrix(cases).reshape(len(cases), len(findings)).T, strict=True))
         labels = np.column_stack([given.get(name, np.full(len(cases), np.nan)) for name in points.findings])
-        probabilities = points.probabilities(logits)
-        return Sample(points.findings, cases, with_abnormal(labels), probabilities, points.thresholds, scores, rows)
+        labels, probabilities = with_abnormal(labels), points.probabilities(logits)
+        centres = np.array([case.centre for case in cases], object)
+        for name, own in points.centres.items():
+            probabilities[centres == name] = own.probabilities(logits[centres == name])
+        own_thresholds = {name: own.thresholds for name, own in points.centres.items()}
+        return Sample(points.findings, cases, labels, probabilities, points.thresholds, scores, rows, own_thresholds)
 
     @property
     def outcomes(self) -> tuple[str, ...]:
@@ -65,5 +70,6 @@ class Sample:
             cases=tuple(compress(self.cases, here)),
             labels=self.labels[here],
             probabilities=self.probabilities[here],
+            thresholds=self.own_thresholds.get(centre, self.thresholds),
             rows=self.rows[here],
         )

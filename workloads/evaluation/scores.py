@@ -19,6 +19,15 @@ class Scores:
     embeddings: np.ndarray  # images x channels, float16
 
     @staticmethod
+    def from_logits(image_ids: Sequence[str], logits: np.ndarray) -> "Scores":
+        """Another system's, which come with neither maps nor embeddings."""
+        return Scores(np.array(image_ids), logits, np.zeros((*logits.shape, 0, 0)), np.zeros((len(logits), 0)))
+
+    @property
+    def has_maps(self) -> bool:
+        return self.maps.shape[-1] > 0
+
+    @staticmethod
     def join(parts: Sequence["Scores"]) -> "Scores":
         return Scores(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])})
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from threadpoolctl import threadpool_limits
 
 from workloads.evaluation.intervals import FEW
 from workloads.evaluation.metrics import auc
@@ -32,9 +31,7 @@ def shortcuts(sample: Sample) -> Shortcuts:
     for outcome, labels, scores in zip(sample.outcomes, sample.labels.T, sample.probabilities.T, strict=True):
         pooled[outcome] = auc(labels, scores)
         alone[outcome] = _centre_alone(labels, centres, halves) if len(names) > 1 else None
-    # The threads of BLAS spin, which on a busy machine costs many times what they save.
-    with threadpool_limits(1):
-        return Shortcuts(pooled, alone, {name: _probe(sample, name) for name in ("centre", "vendor")})
+    return Shortcuts(pooled, alone, {name: _probe(sample, name) for name in ("centre", "vendor")})
 
 
 def _centre_alone(labels: np.ndarray, centres: np.ndarray, halves: np.ndarray) -> float | None:
@@ -71,7 +68,7 @@ def _probe(sample: Sample, attribute: str) -> float | None:
         for name, among in groups(cases, attribute).items()
         if name != UNKNOWN and len(set(patients[among])) >= FEW
     ]
-    if len(members) < 2:
+    if len(members) < 2 or not sample.scores.embeddings.size:
         return None
     grouped = np.any(members, axis=0)
     features, targets = embeddings(sample, rows[grouped]), np.array(members, np.float32).T[grouped]

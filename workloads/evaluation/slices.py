@@ -14,6 +14,7 @@ from workloads.evaluation.sample import Sample
 
 UNKNOWN = "not recorded"
 ATTRIBUTES = ("vendor", "view", "sex", "age")
+SIZE = "lesion size"
 MOST_GROUPS = 8
 AGES, AGE_EDGES = ("under 18", "18 to 39", "40 to 59", "60 to 74", "75 and over"), (18, 40, 60, 75)
 SIZES, SIZE_EDGES_MM = ("under 3 cm", "3 to 5 cm", "5 cm and over"), (30, 50)
@@ -47,20 +48,24 @@ def by_attribute(sample: Sample, resamples: Resamples) -> dict[str, dict[str, di
 
 
 def by_size(sample: Sample, resamples: Resamples) -> dict[str, dict[str, Performance]]:
-    """By finding and the size of an image's largest lesion. Each size is set against all the negatives."""
-    table = {}
-    for i, finding in enumerate(sample.findings):
-        sizes = np.array([_size(case, finding) for case in sample.cases], object)
-        positive, negative = sample.labels[:, i] == 1, sample.labels[:, i] == 0
-        if (positive & (sizes != UNKNOWN)).any():
-            table[finding] = {
-                size: performance(sample, i, resamples, negative | among)
-                for size in (*SIZES, UNKNOWN)
-                if (among := positive & (sizes == size)).any()
-            }
-    return table
+    """By finding and the size of an image's largest lesion."""
+    return {
+        finding: {size: performance(sample, i, resamples, among) for size, among in split.items()}
+        for i, finding in enumerate(sample.findings)
+        if (split := size_groups(sample, i)).keys() - {UNKNOWN}
+    }
 
 
-def _size(case: Case, finding: str) -> str:
-    known = [lesion.size_mm for lesion in lesions_of(case, finding) if lesion.size_mm]
-    return SIZES[bisect_right(SIZE_EDGES_MM, max(known))] if known else UNKNOWN
+def size_groups(sample: Sample, finding: int) -> dict[str, np.ndarray]:
+    """The positives of each size, each with all the negatives."""
+    sizes = np.array([size_group(case, sample.findings[finding]) for case in sample.cases], object)
+    positive, negative = sample.labels[:, finding] == 1, sample.labels[:, finding] == 0
+    return {size: negative | among for size in (*SIZES, UNKNOWN) if (among := positive & (sizes == size)).any()}
+
+
+def size_group(case: Case, finding: str) -> str:
+    return SIZES[bisect_right(SIZE_EDGES_MM, mm)] if (mm := largest_mm(case, finding)) else UNKNOWN
+
+
+def largest_mm(case: Case, finding: str) -> float | None:
+    return max((lesion.size_mm for lesion in lesions_of(case, finding) if lesion.size_mm), default=None)

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from workloads.errors import InputError, require_format
+from workloads.errors import InputError, require_format, suggestion
 from workloads.evaluation.operating import OperatingPoints
 from workloads.fingerprint import fingerprint
 from workloads.learning.recipe import ModelSettings
@@ -40,6 +40,14 @@ class SavedModel:
     @property
     def weights(self) -> Location:
         return self.folder / WEIGHTS
+
+    def at(self, centre: str | None) -> "SavedModel":
+        """The model with that centre's calibration and thresholds in place of the shared ones."""
+        own = self.operating_points.centres
+        if centre and centre not in own:
+            advice = suggestion(centre, own) if own else "Run its study again with evaluation.per_centre=true."
+            raise InputError(f"The model has no calibration and thresholds for the centre {centre!r}. {advice}")
+        return replace(self, operating_points=own[centre]) if centre else self
 
     def fingerprint(self) -> str:
         """Changes with anything that could change a prediction, and not with where the folder is."""

@@ -19,10 +19,13 @@ if TYPE_CHECKING:
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def load_model(folder: str | Path, device: str | None = None) -> "Predictor":
-    """The model in a model's or a run's folder, by default on a GPU if there is one."""
+def load_model(folder: str | Path, device: str | None = None, centre: str | None = None) -> "Predictor":
+    """The model in a model's or a run's folder, by default on a GPU if there is one.
+
+    With `centre`, it uses that centre's calibration and thresholds.
+    """
     # Here, so that the command line and the processes that only decode do not wait for PyTorch.
     from workloads.learning.model import SavedModel
     from workloads.prediction.predictor import Predictor
 
-    return Predictor(SavedModel.open(Location.of(folder)), device)
+    return Predictor(SavedModel.open(Location.of(folder)).at(centre), device)

@@ -41,8 +41,9 @@ class Whole(nn.Module):
         return probabilities, probabilities >= self.thresholds, maps
 
 
-def to_onnx(model: SavedModel) -> tuple[bytes, float]:
+def to_onnx(model: SavedModel, centre: str | None = None) -> tuple[bytes, float]:
     """The file, and how far its probabilities were from PyTorch's on trial pictures."""
+    model = model.at(centre)
     predictor = Predictor(model, "cpu")
     squares = _trial_pictures(model.network.image_size)
     graph = _traced(Whole(predictor).eval(), torch.from_numpy(squares[:2]))
@@ -50,7 +51,7 @@ def to_onnx(model: SavedModel) -> tuple[bytes, float]:
         del node.metadata_props[:]  # stack traces, with this machine's paths
     graph.doc_string = (model.folder / CARD).read_bytes().decode()
     described = {"outcomes": json.dumps(list(model.operating_points.by_outcome)), "model": model.fingerprint()}
-    onnx.helper.set_model_props(graph, described)
+    onnx.helper.set_model_props(graph, described | ({"centre": centre} if centre else {}))
     data = graph.SerializeToString()
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])

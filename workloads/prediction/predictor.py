@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,12 @@ class Predictor:
         self.network = _load(model).to(self.device)
         # `infer` turns TF32 off and on again for the whole process, so on a GPU two must not overlap.
         self._turn = threading.Lock() if self.device.type == "cuda" else nullcontext()
+
+    def at(self, centre: str | None) -> "Predictor":
+        """The same network, with that centre's calibration and thresholds."""
+        other = copy(self)
+        other.model = self.model.at(centre)
+        return other
 
     def predict(
         self,

@@ -13,6 +13,7 @@ import pandas as pd
 
 from workloads.cohort.isolation import Child, read_or_die
 from workloads.cohort.radiograph import Radiograph, ReadOptions, Rejected, read_radiograph
+from workloads.errors import InputError
 from workloads.prediction import load_model
 from workloads.prediction.predictor import Predictor
 from workloads.prediction.table import REASON, columns
@@ -29,13 +30,18 @@ class Served:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row for each file in the column `image`. One that is not scored has nulls, and its reason."""
-        options = ReadOptions(**{name: value for name, value in (params or {}).items() if value})
+        given = {name: value for name, value in (params or {}).items() if value}
         blank = dict.fromkeys(columns(self.predictor.model.findings))
-        rows = [blank | self._row(image, options) for image in model_input["image"]]
+        try:
+            predictor = self.predictor.at(given.pop("centre", None))
+        except InputError as error:
+            rows = [blank | {REASON: str(error)}] * len(model_input)
+        else:
+            rows = [blank | self._row(predictor, image, ReadOptions(**given)) for image in model_input["image"]]
         # As objects, so that a null stays one: NaN is not JSON.
         return pd.DataFrame(rows, model_input.index, [*blank, REASON], dtype=object)
 
-    def _row(self, image: object, options: ReadOptions) -> dict[str, Any]:
+    def _row(self, predictor: Predictor, image: object, options: ReadOptions) -> dict[str, Any]:
         # MLflow lets text pass for binary, and the predictor would take text for a path on the server.
         if not isinstance(image, bytes | bytearray):
             return {REASON: "not a file's bytes; send the file itself, in JSON as base64"}
@@ -46,7 +52,7 @@ class Served:
             radiograph = self.read(bytes(image), options)
         except Rejected as rejected:
             return {REASON: rejected.reason}
-        return {**self.predictor.predict_radiograph(radiograph).cells(), REASON: ""}
+        return {**predictor.predict_radiograph(radiograph).cells(), REASON: ""}
 
 
 def _isolated_reader() -> Reader:

@@ -7,9 +7,10 @@ from workloads.cohort.store import Cohort
 from workloads.evaluation.evaluate import Evaluation
 from workloads.evaluation.intervals import FEW
 from workloads.evaluation.metrics import Metrics
+from workloads.evaluation.operating import OperatingPoints
 from workloads.report.report import Facts
 
-FEW_NOTE = f"† Under {FEW} images with the finding, or without: too few to judge."
+FEW_NOTE = f"† Under {FEW} patients with the finding, or without: too few to judge."
 MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "hit_rate": "hit rate"}
 
 
@@ -33,10 +34,7 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         "",
         "Probabilities are calibrated on validation images, so they reflect that cohort's prevalences.",
         "",
-        *_table(
-            ("finding", "threshold", "rule", "validation positives", "validation negatives"),
-            ((name, f"{p.threshold:.3f}", p.rule, p.positives, p.negatives) for name, p in outcomes.items()),
-        ),
+        *_thresholds(evaluation.operating_points),
     ]
     for centre, metrics in evaluation.metrics.items():
         lines += ["", f"## {_text(centre)}", ""]
@@ -50,13 +48,26 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
             (name, positives(metrics, name), *(with_bounds(metrics, measure, name) for measure in MEASURES))
             for name in outcomes
         )
-        lines += _table(("finding", "positives", *MEASURES.values()), rows)
+        lines += _table(("finding", "patients with it", *MEASURES.values()), rows)
+        if own := evaluation.operating_points.centres.get(centre):
+            lines += ["", "These results are at the centre's own thresholds, which `cxr predict --centre` uses:", ""]
+            lines += _thresholds(own)
     return "\n".join([*lines, ""])
 
 
+def _thresholds(points: OperatingPoints) -> list[str]:
+    return _table(
+        ("finding", "threshold", "rule", "validation positives", "validation negatives"),
+        ((name, f"{p.threshold:.3f}", p.rule, p.positives, p.negatives) for name, p in points.by_outcome.items()),
+    )
+
+
 def positives(metrics: Metrics, name: str) -> str:
-    present, absent = (int(metrics[f"{count}/{name}"] or 0) for count in ("positives", "negatives"))
-    return f"{present} of {present + absent}{'†' * (min(present, absent) < FEW)}" if present + absent else "unlabelled"
+    """In patients, by whom a cell is judged too small."""
+    present, absent = (int(metrics[f"{kind}_patients/{name}"] or 0) for kind in ("positive", "negative"))
+    return (
+        f"{present} of {metrics['patients']}{'†' * (min(present, absent) < FEW)}" if present + absent else "unlabelled"
+    )
 
 
 def with_bounds(metrics: Metrics, measure: str, name: str) -> str:

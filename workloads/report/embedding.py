@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
@@ -12,15 +11,15 @@ from threadpoolctl import threadpool_limits
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.shortcuts import embeddings, spread_evenly
 from workloads.evaluation.slices import UNKNOWN
-from workloads.report.charts import coloured, key, panels
-from workloads.report.drawing import COLOURS
+from workloads.report.charts import coloured
+from workloads.report.drawing import COLOURS, Chart, legend_entries, panel
 
 MOST_IMAGES, FEWEST_IMAGES = 800, 10
 COMPONENTS = 30
 BACKGROUND = {"no finding": "#c5cdd6", UNKNOWN: "#e3d9c6", "all others": "#8793a0"}
 
 
-def embedding_chart(sample: Sample) -> Figure | None:
+def embedding_chart(sample: Sample) -> Chart | None:
     """t-SNE by finding, centre and vendor. None where there is nothing to lay out."""
     rows = spread_evenly(sample, MOST_IMAGES)
     if len(rows) < FEWEST_IMAGES or not (features := embeddings(sample, rows)).any():
@@ -33,16 +32,16 @@ def embedding_chart(sample: Sample) -> Figure | None:
     }
     views = {title: names for title, names in views.items() if set(names) != {UNKNOWN}}
     palettes = [_palette(names) for names in views.values()]
-    figure, grid = panels(len(views), 3.2 + 0.2 * max(len(colours) for _, colours in palettes))
-    for axes, title, (names, colours) in zip(grid, views, palettes, strict=True):
+    below = 0.15 + 0.2 * max(len(colours) for _, colours in palettes)
+    panels = [panel(title, 3.2 + below, left=0.1, bottom=below) for title in views]
+    for axes, (names, colours) in zip(panels, palettes, strict=True):
         axes.scatter(
             points[:, 0], points[:, 1], c=[colours[name] for name in names], s=9, linewidths=0, rasterized=True
         )
-        axes.set(title=title, xticks=[], yticks=[])
+        axes.set(xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
-        entries = key(colours)
-        axes.legend(entries, [str(e.get_label()) for e in entries], loc="upper left", bbox_to_anchor=(0, 0))
-    return figure
+        axes.legend(*legend_entries(colours), loc="upper left", bbox_to_anchor=(0, 0))
+    return Chart(panels)
 
 
 def _tsne(features: np.ndarray) -> np.ndarray:

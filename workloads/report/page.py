@@ -1,14 +1,16 @@
 """The templates, and how numbers are written in them. Every value is escaped unless marked safe."""
 
+from base64 import b64encode
+from hashlib import sha256
 from math import isnan
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from workloads.evaluation import localisation, verdict
+from workloads.evaluation import localisation, power, verdict, wording
 from workloads.evaluation.effort import effort, kept_epoch
-from workloads.evaluation.intervals import FEW
-from workloads.report.charts import validation_measures
+from workloads.evaluation.history import validation_measures
+from workloads.evaluation.intervals import FEW, excludes_zero
 
 UNDEFINED = "n/a"
 MOST_DRAWN = 10  # centres, findings or arms in one figure; tables hold them all
@@ -26,14 +28,19 @@ def render(template: str, **values: Any) -> bytes:
         "number": _number,
         "p_value": _p_value,
         "duration": _duration,
-        "listed": verdict.listed,
-        "counted": verdict.counted,
+        "listed": wording.listed,
+        "counted": wording.counted,
+        "sha256": lambda text: b64encode(sha256(text.encode()).digest()).decode(),
     }
     helpers = {
         "few": FEW,
         "most_drawn": MOST_DRAWN,
         "point_radius": localisation.POINT_RADIUS,
-        "measure_name": verdict.measure_name,
+        "measure_name": wording.measure_name,
+        "group_names": verdict.group_names,
+        "excludes_zero": excludes_zero,
+        "power": power.POWER,
+        "smallest_gap": power.SMALLEST_GAP,
         "effort": effort,
         "kept_epoch": kept_epoch,
         "validation_measures": validation_measures,
@@ -42,7 +49,11 @@ def render(template: str, **values: Any) -> bytes:
 
 
 def _number(value: float | None, style: str = ".3f") -> str:
-    return UNDEFINED if value is None or isnan(value) else format(value, style).replace("-", "\N{MINUS SIGN}")
+    return (
+        UNDEFINED
+        if value is None or isnan(value)
+        else format(value, style.replace(".", "z.")).replace("-", "\N{MINUS SIGN}")
+    )
 
 
 def _p_value(p: float | None) -> str:

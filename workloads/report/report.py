@@ -1,6 +1,6 @@
 """The report of one run: a page, its figures, and each centre's files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -8,21 +8,23 @@ import numpy as np
 
 from workloads.cohort.case import SPLITS, Case, label_matrix
 from workloads.cohort.store import Cohort
-from workloads.evaluation.centres import COMPARED, CentreResult
+from workloads.evaluation.centres import MACRO, CentreResult
 from workloads.evaluation.evaluate import Evaluation
 from workloads.evaluation.history import History
+from workloads.evaluation.performance import COMPARED
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import UNKNOWN, groups
-from workloads.evaluation.verdict import METRIC_NAMES, centre_verdict, difference_verdict
-from workloads.report.charts import interval_chart, reliability_chart, roc_chart, training_chart
+from workloads.report.charts import Series, interval_chart, reliability_chart, roc_chart, training_chart
 from workloads.report.choosing import galleries
-from workloads.report.drawing import Drawing, finished, label, styled, to_png
+from workloads.report.drawing import Chart, chart_png, for_page, label, styled, to_png
 from workloads.report.embedding import embedding_chart
 from workloads.report.gallery import SHEET_DPI, Strip, sheet, strip
 from workloads.report.page import MOST_DRAWN, render
 from workloads.report.peaks import peak_chart
+from workloads.report.tables import run_tables
 
 PAGE = "report.html"
+MEASURES = dict(zip(("AUC", "Sensitivity", "Specificity"), COMPARED, strict=True))
 GALLERY_TITLES = {
     "fixed_cases": "Fixed cases",
     "hits": "Hits",
@@ -46,7 +48,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Report:
-    files: dict[str, bytes]  # by relative name: report.html and figures/*.png
+    files: dict[str, bytes]  # by relative name: report.html, figures/*.png and tables/*
     centres: dict[str, dict[str, bytes]]  # by centre and relative name; the names are the same at each
 
 
@@ -73,15 +75,22 @@ def render_report(
     largest = sorted(samples, key=lambda name: -len(samples[name].cases))[:MOST_DRAWN]
     drawn = {name: sample for name, sample in samples.items() if name in largest and sample.cases}
     strips, peaks, files = {}, {}, {}
+    has_maps = evaluation.sample.scores.has_maps
     with styled():
-        figures = _figures(evaluation, drawn, histories)
+        charts = _charts(evaluation, drawn, histories)
+        figures = {name: for_page(chart) for name, chart in charts.items()}
+        pngs = {f"figures/{name}.png": chart_png(chart) for name, chart in charts.items()}
         for name, sample in samples.items():
-            chosen = galleries(sample) if pictures else {}
+            chosen = galleries(sample) if pictures and has_maps else {}
             shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in chosen.items()}
             title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
-            peaks[name] = finished(peak_chart(title, cohort, sample, pictures))
             files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
-            files[name]["peaks.png"] = peaks[name].png
+            if has_maps:
+                chart = peak_chart(cohort, sample, pictures)
+                peaks[name] = for_page(chart) if name in drawn else None
+                files[name]["peaks.png"] = chart_png(
+                    chart, f"Where the maps peak at {title}. A dot's area counts images."
+                )
             if name in drawn:
                 strips[name] = shown
     page = render(
@@ -90,8 +99,7 @@ def render_report(
         evaluation=evaluation,
         histories=[history for history in histories if history.epochs],
         facts=facts,
-        verdicts={name: centre_verdict(centre) for name, centre in evaluation.centres.items()},
-        between=difference_verdict(evaluation.centres, evaluation.differences),
+        verdict=evaluation.verdict,
         figures=figures,
         galleries=strips,
         pictures=pictures,
@@ -99,19 +107,16 @@ def render_report(
         gallery_titles=GALLERY_TITLES,
         partitions=_partitions(evaluation.cases),
     )
-    return Report({PAGE: page} | {f"figures/{name}.png": one.png for name, one in figures.items()}, files)
+    return Report({PAGE: page} | pngs | run_tables(evaluation, histories), files)
 
 
-def _figures(evaluation: Evaluation, samples: Mapping[str, Sample], histories: Sequence[History]) -> dict[str, Drawing]:
+def _charts(evaluation: Evaluation, samples: Mapping[str, Sample], histories: Sequence[History]) -> dict[str, Chart]:
     centres = {name: evaluation.centres[name] for name in samples}
     outcomes = _drawn_outcomes(evaluation.sample)
     figures = {"embedding": embedding_chart(evaluation.sample)}
     if centres:
-        aucs = {
-            name: {"macro": centre.macro} | {o: centre.outcomes[o].estimates["auc"] for o in outcomes}
-            for name, centre in centres.items()
-        }
-        figures["auc"] = interval_chart(aucs, "AUC with its 95% interval", 0.5)
+        measures = {name: _measures(centre, outcomes) for name, centre in centres.items()}
+        figures["auc"] = interval_chart({m: {name: each[m] for name, each in measures.items()} for m in MEASURES})
         figures["roc"] = roc_chart({o: {n: (s, i) for n, s in samples.items()} for o, i in outcomes.items()})
         figures["reliability"] = reliability_chart(
             {o: {name: centre.calibration[o] for name, centre in centres.items()} for o in outcomes}
@@ -119,7 +124,14 @@ def _figures(evaluation: Evaluation, samples: Mapping[str, Sample], histories: S
     validated = [name for history in histories for epoch in history.epochs for name in epoch.validation]
     if names := list(islice(dict.fromkeys([*centres, *validated]), MOST_DRAWN)) if validated else []:
         figures["training"] = training_chart({"": {name: [(histories, name)] for name in names}})
-    return {name: finished(figure) for name, figure in figures.items() if figure}
+    return {name: chart for name, chart in figures.items() if chart}
+
+
+def _measures(centre: CentreResult, outcomes: Iterable[str]) -> Series:
+    return {
+        title: {name: centre.estimate(metric, name) for name in [*outcomes, *[MACRO] * (metric == "auc")]}
+        for title, metric in MEASURES.items()
+    }
 
 
 def _drawn_outcomes(sample: Sample) -> dict[str, int]:
@@ -132,17 +144,11 @@ def _centre_files(
     title: str, sample: Sample, result: CentreResult, strips: Mapping[str, Sequence[Strip]]
 ) -> dict[str, bytes]:
     outcomes = _drawn_outcomes(sample)
-    measures = {
-        METRIC_NAMES.get(metric, metric): {name: result.outcomes[name].estimates[metric] for name in outcomes}
-        for metric in COMPARED
-    }
-    glance = interval_chart(measures, f"{title}, with 95% intervals. A hollow dot is too few patients to judge", 0.5)
-    glance.set_figwidth(7)
-    glance.axes[0].set_xlim(-0.02, 1.02)  # the same at every centre, to be set side by side
+    glance = {f"{title}\nWith 95% intervals. † is too few patients to judge": _measures(result, outcomes)}
     return {
-        "at_a_glance.png": to_png(glance),
-        "roc.png": to_png(roc_chart({title: {name: (sample, i) for name, i in outcomes.items()}})),
-        "reliability.png": to_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
+        "at_a_glance.png": chart_png(interval_chart(glance)),
+        "roc.png": chart_png(roc_chart({title: {name: (sample, i) for name, i in outcomes.items()}})),
+        "reliability.png": chart_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
     } | {
         # Not in a folder: MLflow's Compare page lists only the files at the top.
         f"{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)

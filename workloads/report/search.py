@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from workloads.cohort.store import Cohort
-from workloads.report.drawing import COLOURS, INK, MUTED, label, styled, to_svg
+from workloads.report.charts import coloured
+from workloads.report.drawing import COLOURS, INK, MUTED, Chart, for_page, label, panel, styled
 from workloads.report.page import MOST_DRAWN, render
 from workloads.search.result import FEWEST_TO_JUDGE, SearchResult
 from workloads.search.space import CLASS_WEIGHT, POSITIVE_WEIGHT
@@ -16,10 +16,10 @@ from workloads.search.trial import Trial, public_values, ranked
 def render_search(study: str, found: SearchResult, cohort: Cohort) -> bytes:
     weights = {}
     with styled():
-        curves = to_svg(_curves(found))
+        curves = for_page(_curves(found))
         for kind, prefix in ("Class weight", CLASS_WEIGHT), ("Positive weight", POSITIVE_WEIGHT):
             if findings := [finding for finding in cohort.findings if prefix + finding in found.dimensions]:
-                weights[kind] = to_svg(
+                weights[kind] = for_page(
                     _weights(found.trials, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
                 )
     return render(
@@ -35,40 +35,28 @@ def render_search(study: str, found: SearchResult, cohort: Cohort) -> bytes:
     )
 
 
-def _curves(found: SearchResult) -> Figure:
-    figure = Figure((9, 3.2), layout="constrained")
-    axes = figure.subplots()
+def _curves(found: SearchResult) -> Chart:
+    axes = panel(f"Validation {found.objective}", 3, x="Whole-image epoch")
     named = {found.best.number: ("best", COLOURS[0]), 0: ("the study's own", INK)}
     for trial in found.trials:
         name, colour = named.get(trial.number, (None, MUTED))
         style = {"zorder": 3} if name else {"alpha": 0.45, "linewidth": 1}
-        axes.plot(
-            range(1, len(trial.scores) + 1), trial.scores, color=colour, label=name, marker="o", markersize=3, **style
-        )
-    axes.set(xlabel="Whole-image epoch", title=f"Validation {found.objective}")
+        axes.plot(range(1, len(trial.scores) + 1), trial.scores, color=colour, marker="o", markersize=3, **style)
     axes.locator_params("x", integer=True)
     axes.grid()
-    axes.legend()
-    return figure
+    return Chart([axes], dict(named.values()))
 
 
-def _weights(trials: Sequence[Trial], prefix: str, findings: Sequence[str], centres: Sequence[str]) -> Figure:
-    columns = min(len(findings), 5)
-    rows = -(-len(findings) // columns)
-    figure = Figure((9, 2.3 * rows + 0.4), layout="constrained")
-    for position, finding in enumerate(findings, 1):
-        axes = figure.add_subplot(rows, columns, position)
-        for centre, colour in zip(centres, COLOURS, strict=False):
+def _weights(trials: Sequence[Trial], prefix: str, findings: Sequence[str], centres: Sequence[str]) -> Chart:
+    chart = Chart([panel(label(finding), 2.4, x="Weight", y="AUC") for finding in findings], coloured(centres))
+    for axes, finding in zip(chart.panels, findings, strict=True):
+        for centre, colour in chart.key.items():
             shown = [trial for trial in trials if finding in trial.first_auc.get(centre, {})]
             weights = [float(trial.values[prefix + finding]) for trial in shown]
-            axes.scatter(
-                weights, [trial.first_auc[centre][finding] for trial in shown], 14, colour, label=label(centre)
-            )
+            axes.scatter(weights, [trial.first_auc[centre][finding] for trial in shown], 14, colour)
         if 0 < (low := axes.dataLim.x0) < (high := axes.dataLim.x1):
             axes.set_xscale("log")
             axes.set_xticks(ticks := np.geomspace(low, high, 3), [f"{tick:.2g}" for tick in ticks])
             axes.minorticks_off()
-        axes.set(title=label(finding), ylabel="AUC" if position % columns == 1 or columns == 1 else "")
         axes.grid()
-    figure.legend(figure.axes[0].collections, map(label, centres), loc="outside lower center", ncols=len(centres))
-    return figure
+    return chart

@@ -18,7 +18,9 @@ def said(study, level):
 
 
 def test_a_sound_study_passes_and_nothing_is_written(site):
-    study = site.study(*TINY_NETWORK)
+    for number in range(24, 48):
+        site["A"].add(number, nodule=0, effusion=0)
+    study = site.study(*TINY_NETWORK, "split={train: 0.4, validation: 0.1, test: 0.5}")
     before = sorted(site.folder.rglob("*"))
     assert {result.level for result in run_checks(study)} == {"ok"}
     assert sorted(site.folder.rglob("*")) == before
@@ -50,6 +52,15 @@ def test_a_sample_shows_missing_rows_and_missing_files(site, monkeypatch):
     warnings = said(site.study(*TINY_NETWORK), "warning")
     assert "of the 16 radiographs read have no row" in warnings
     assert "row with no image (row 14)" in warnings
+
+
+@pytest.mark.parametrize(("given", "count"), [(False, 2), (True, 9)])
+def test_test_cells_that_will_be_too_small_are_named_and_counted_in_patients(site, given, count):
+    for number, row in enumerate(site["A"].rows.values()):
+        row |= {"patient": f"P{number // 2}"} | ({"split": "test" if number < 18 else "train"} if given else {})
+    warnings = said(site.study(*TINY_NETWORK), "warning")
+    assert f"A will have about {count} test patients with nodule, too few to judge it" in warnings
+    assert "about 0 test patients without effusion" in warnings
 
 
 def test_a_finding_without_positives_is_named(site):

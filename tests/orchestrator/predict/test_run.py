@@ -254,3 +254,14 @@ def test_a_killed_job_goes_on_from_where_it_was_on_ray(model, hospital, tmp_path
     rows, predictor = table(out), Predictor(model)
     for file in files[::20]:
         assert_agrees(rows[str(file)], predictor, file)
+
+
+def test_a_centres_own_thresholds_are_used_and_the_shared_rows_are_not_reused(model, hospital, tmp_path):
+    file = hospital.add(1)
+    run(model, [file], tmp_path / "out")
+    (shared,) = table(tmp_path / "out").values()
+    summary, _ = finish(start(model, file, "--out", "out", "--centre", "B", cwd=tmp_path))
+    (row,) = table(tmp_path / "out").values()
+    assert summary["reused"] == 0
+    assert float(row["nodule"]) < float(shared["nodule"])
+    assert_agrees(row, Predictor(model, "cpu").at("B"), file)

@@ -151,5 +151,12 @@ def test_a_registered_model_is_served_without_this_project_and_outlives_a_decode
                 assert lateral == dict.fromkeys(expected) | {"reason": reasons.NOT_FRONTAL}
             body = {"inputs": {"image": images[1:2]}, "params": {"turned": 90}}
             assert ask(f"http://127.0.0.1:{port}", server, body)[0]["reason"] == reasons.TURNED_270
+            own, unknown = (
+                ask(f"http://127.0.0.1:{port}", server, body | {"params": {"centre": name}})[0] for name in ("B", "Z")
+            )
+            expected = Predictor(model).at("B").predict(tmp_path / "chest.dcm").cells()
+            assert own == pytest.approx(expected | {"reason": ""}, abs=TOLERANCE)
+            assert unknown["nodule"] is None
+            assert "no calibration and thresholds for the centre 'Z'" in unknown["reason"]
         finally:
             os.killpg(server.pid, signal.SIGKILL)

@@ -193,6 +193,17 @@ def test_a_finding_with_one_positive_cannot_decide_the_macro_auc():
     lone = next(case for case in CASES if case.split == "test")
     cases = [replace(case, labels=(*case.labels[:2], case is lone), lesions=()) for case in CASES]
     comparison = compared(make_run(cases), make_run(cases, seed=1))
-    gaps = [contrast(comparison, name).paired.difference.value for name in ("macro", *FINDINGS[:2])]
-    assert gaps[0] == pytest.approx(np.mean(gaps[1:]))
-    assert any("leaves out pneumothorax" in note for note in comparison.notes())
+    macro, *gaps = (contrast(comparison, name).paired.difference for name in ("macro", *FINDINGS))
+    assert macro.value == pytest.approx(np.mean([gap.value for gap in gaps]))
+    assert macro.high - macro.low > 0.8 * (gaps[2].high - gaps[2].low) / 3
+    assert any("few patients have or lack pneumothorax" in note for note in comparison.notes())
+
+
+def test_arms_that_trained_on_different_centres_give_a_train_by_test_matrix():
+    cases = CASES + make_cases("B", 450)
+    runs = [replace(make_run(cases, auc={"A": 0.7, "B": 0.7} | {centre: 0.9}), trained_on=[centre]) for centre in "AB"]
+    cells = [cell for cell in compared(*runs).matrix if cell.outcome == "macro"]
+    assert [(*cell.trained_on, cell.tested_on) for cell in cells] == [tuple(pair) for pair in ("AA", "AB", "BA", "BB")]
+    assert [cell.auc.value for cell in cells] == pytest.approx([0.9, 0.7, 0.7, 0.9], abs=0.05)
+    assert [cell.is_external for cell in cells] == [False, True, True, False]
+    assert compared(runs[0], runs[0]).summary()["matrix"] == []

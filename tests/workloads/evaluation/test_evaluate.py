@@ -6,8 +6,10 @@ import pytest
 from sklearn import metrics as oracle
 from sklearn.calibration import calibration_curve
 
-from tests.workloads.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_scores
+from tests.workloads.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_run, make_scores
 from workloads.errors import CxrError, InputError
+from workloads.evaluation.arms import Arm
+from workloads.evaluation.comparison import compare
 from workloads.evaluation.evaluate import evaluate
 from workloads.evaluation.predictions import predictions_table
 from workloads.evaluation.slices import groups
@@ -98,7 +100,7 @@ def test_a_real_gap_is_called_and_a_tiny_cell_is_not(evaluation):
     assert gaps["auc", "nodule"].is_real
     assert gaps["auc", "nodule"].estimate.low < 0.92 - 0.7 < gaps["auc", "nodule"].estimate.high
     assert gaps["auc", "effusion"].p_holm is None
-    assert ("auc", "macro") not in gaps  # one finding is all that both can judge
+    assert ("auc", "macro") not in gaps  # the two means cover different findings
     assert evaluation.lines()[0].startswith("The model is worse at B than at A: nodule AUC by")
 
 
@@ -106,10 +108,25 @@ def test_scores_that_run_high_at_one_centre_are_a_gap_at_the_threshold_and_not_i
     cases = make_cases("A", 450) + make_cases("B", 450)
     scores = make_scores(cases)
     scores.logits[[case.centre == "B" for case in cases], 0] += 1.5
-    ranking, *calls = evaluated(cases, scores).lines()[:3]
-    assert ranking.startswith("By AUC, the model is not shown to be worse at any centre. Over nodule, effusion and")
-    assert "worse at B than at A: nodule specificity by" in calls[0]
-    assert "worse at A than at B: nodule sensitivity by" in calls[1]
+    evaluation = evaluated(cases, scores)
+    ranking, calls = evaluation.lines()[:2]
+    assert ranking.startswith("By AUC, the model is not shown to be worse at any centre.")
+    assert calls.startswith("Scores run higher at B than at A. At the shared thresholds, its sensitivity is higher for")
+    assert "; specificity is lower for nodule by" in calls
+    assert "worse at A" not in " ".join(evaluation.lines())
+
+
+def test_there_is_one_macro_auc_even_where_a_finding_is_thin():
+    cases = make_cases("A", 300) + make_cases("B", 300, prevalence=[0.3, 0.3, 0.02])
+    run = make_run(cases)
+    evaluation = evaluated(cases, run.scores)
+    a, b = (metrics["auc/macro"] for metrics in evaluation.metrics.values())
+    assert evaluation.metrics["B"]["positives/pneumothorax"] < 10
+    assert (evaluation.differences[0].outcome, evaluation.differences[0].estimate.value) == ("macro", a - b)
+    assert f"{a:.2f} at A" in evaluation.lines()[0]
+    assert f"{b:.2f} at B" in evaluation.lines()[0]
+    contrasts = compare([Arm("old", [run]), Arm("new", [make_run(cases, seed=1)])], QUICK).contrasts
+    assert [one.paired.reference.value for one in contrasts if one.outcome == "macro"] == pytest.approx([a, b])
 
 
 def test_the_verdict_says_how_often_the_maps_are_right_where_lesions_are_drawn(evaluation):

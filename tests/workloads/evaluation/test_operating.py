@@ -114,7 +114,10 @@ def test_only_validation_cases_have_a_say():
     )
 
 
-@pytest.mark.parametrize("rule", ["best", {"sensitivity": 95}, {"sensitivity": 0.9, "specificity": 0.9}])
+@pytest.mark.parametrize(
+    "rule",
+    ["best", "30", {"fixed": 0.3, "specificity": 0.9}, {"sensitivity": 95}, {"sensitivity": 0.9, "specificity": 0.9}],
+)
 def test_an_impossible_rule_is_refused(rule):
     with pytest.raises(ValidationError, match="threshold"):
         EvaluationSettings.model_validate({"threshold": rule})

@@ -19,12 +19,13 @@ export = pytest.importorskip("workloads.prediction.export")
 
 def test_onnx_runtime_agrees_in_any_batch(tmp_path):
     model = random_model(tmp_path)
-    data, _ = export.to_onnx(model)
+    data, _ = export.to_onnx(model, "B")
     session = onnxruntime.InferenceSession(data)
     squares = np.stack([resize(picture(number) * 16, 32) for number in range(7)])
-    expected = Predictor(model, "cpu").predict_squares(list(squares), [Header("png", 32, 32)] * 7)
+    expected = Predictor(model, "cpu").at("B").predict_squares(list(squares), [Header("png", 32, 32)] * 7)
 
     outcomes = json.loads(session.get_modelmeta().custom_metadata_map["outcomes"])
+    assert session.get_modelmeta().custom_metadata_map["centre"] == "B"
     for batch in 1, 7:
         answers = session.run(["probabilities", "positive", "maps"], {"pixels": squares[:batch]})
         for ours, probabilities, positive, maps in zip(expected[:batch], *answers, strict=True):

@@ -24,9 +24,10 @@ def predictor(tmp_path_factory):
     return load_model(random_model(tmp_path_factory.mktemp("model")).folder.uri, "cpu")
 
 
-def test_a_file_gets_the_probability_that_evaluation_gave_it(predictor, tmp_path):
+@pytest.mark.parametrize(("centre", "own"), [("A", None), ("B", "B")])
+def test_a_file_gets_the_probability_that_evaluation_gave_it(predictor, tmp_path, centre, own):
     site = Site(tmp_path)
-    files = site["A"].add_many(range(20))
+    files = site[centre].add_many(range(20))
     done = site.ingest()
     cases = done.cohort.cases
     scores = score(predictor.network, done.cohort, cases, World(torch.device("cpu")))
@@ -36,7 +37,15 @@ def test_a_file_gets_the_probability_that_evaluation_gave_it(predictor, tmp_path
     assert np.std([row["nodule"] for row in table]) > 100 * TOLERANCE
     for row in table:
         expected = {name: row[name] for name in (*FINDINGS, "abnormal")}
-        assert predictor.predict(file_of[row["image_id"]]).probabilities == pytest.approx(expected, abs=TOLERANCE)
+        found = predictor.at(own).predict(file_of[row["image_id"]]).probabilities
+        assert found == pytest.approx(expected, abs=TOLERANCE)
+
+
+def test_a_centre_that_the_model_lacks_is_refused_and_not_given_the_shared_thresholds(predictor):
+    with pytest.raises(InputError, match="Did you mean 'B'"):
+        load_model(predictor.model.folder.uri, "cpu", centre="b")
+    with pytest.raises(InputError, match=r"evaluation\.per_centre=true"):
+        predictor.at("B").at("A")
 
 
 def test_an_image_scores_the_same_in_any_batch(predictor):

@@ -59,7 +59,9 @@ def comparison_page(cohort):
 
 
 def words(page):
-    return " ".join(unescape(re.sub(r"<style.*?</style>|<[^>]*>", " ", page.decode(), flags=re.S)).split())
+    return " ".join(
+        unescape(re.sub(r"<style.*?</style>|<script.*?</script>|<[^>]*>", " ", page.decode(), flags=re.S)).split()
+    )
 
 
 def test_the_page_opens_with_the_warning_and_the_verdict(report, evaluation):
@@ -91,7 +93,7 @@ def test_every_centre_gets_the_same_pictures_under_names_of_our_own(report):
     assert list(report.centres) == [ODD_CENTRE, "AMC", "no tests"]
     assert len({tuple(files) for files in report.centres.values()}) == 1
     figures = {f"figures/{name}.png" for name in ("auc", "roc", "reliability", "training", "embedding")}
-    assert set(report.files) == {"report.html", *figures}
+    assert {name for name in report.files if not name.startswith("tables/")} == {"report.html", *figures}
     for name, png in (*report.centres[ODD_CENTRE].items(), *((name, report.files[name]) for name in figures)):
         assert re.fullmatch(r"[a-z_/]+\.png", name)
         assert cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE).std() > 5
@@ -149,8 +151,8 @@ def test_a_shortcut_shows_as_one_dot_in_its_corner(cohort, evaluation):
     sample = evaluation.sample.at("AMC")
     maps = np.zeros_like(sample.scores.maps)
     maps[..., 0, -1] = 1
-    figure = peak_chart("AMC", cohort, replace(sample, scores=replace(sample.scores, maps=maps)), True)
-    axes, metrics = figure.axes[0], evaluation.metrics["AMC"]
+    chart = peak_chart(cohort, replace(sample, scores=replace(sample.scores, maps=maps)), True)
+    axes, metrics = chart.panels[0], evaluation.metrics["AMC"]
     assert [dots.get_offsets().tolist() for dots in axes.collections] == [[[31 / 32, 1 / 32]]] * 2
     assert axes.yaxis_inverted()
     counts = f"hits {metrics['true_positives/nodule']}, false alarms {metrics['false_positives/nodule']}"
@@ -162,7 +164,8 @@ def test_without_a_korean_font_the_page_keeps_the_letters_and_the_png_spells_the
     with drawing.styled():
         figure = Figure()
         text = figure.text(0, 0, "서울 $a$")
-        assert "서울 $a$" in drawing.finished(figure).svg
+        assert "서울 $a$" in drawing.to_svg(figure)
+        drawing.to_png(figure)
     assert text.get_text() == "seoul $a$"
 
 
@@ -186,11 +189,18 @@ def test_in_a_browser_odd_names_stay_text_and_nothing_is_fetched(report, compari
             frame.wait_for_url("blob:**")
 
             assert frame.locator("h3", has_text=ODD_CENTRE).count() > 1
-            assert frame.locator("svg text", has_text=ODD_CENTRE).count() > 0
+            assert frame.locator(".key li", has_text=ODD_CENTRE).count() > 0
             assert frame.locator("svg text", has_text=ODD_FINDING).count() > 0
-            assert frame.locator("script, i, u, h1 b").count() == 0
+            assert frame.locator("body script, i, u, h1 b").count() == 0
             assert frame.evaluate("document.images.length > 9 && [...document.images].every(i => i.naturalWidth)")
             assert frame.evaluate("document.documentElement.scrollWidth <= innerWidth")
             targets = frame.evaluate("[...document.querySelectorAll('nav a')].map(a => a.hash)")
             assert [frame.locator(target).count() for target in targets] == [1] * anchors
             assert events == []
+
+            page.evaluate("document.querySelector('iframe').width = 390")
+            frame.wait_for_function("() => innerWidth == 390")
+            assert frame.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            scale = "Math.hypot(t.getScreenCTM().a, t.getScreenCTM().b)"
+            sizes = f"[...document.querySelectorAll('svg text')].map(t => parseFloat(t.style.fontSize) * {scale})"
+            assert min(frame.evaluate(sizes)) >= 11
