@@ -22,6 +22,7 @@ from workloads.cohort.private import KEY, Private
 from workloads.cohort.sheets.words import person
 from workloads.cohort.store import INDEX
 from workloads.errors import CxrError, InputError
+from workloads.fingerprint import fingerprint
 from workloads.learning.model import SEEN
 from workloads.report.redaction import PREDICTIONS, is_tested, may_show, redacted
 from workloads.storage import Location, file_name
@@ -64,7 +65,7 @@ def erase(storage: Location, given: str, centre: str | None, delete: bool) -> Er
         else:
             found = records.find(given, centre)
         if not found:
-            return _erased_earlier(noted, runs)
+            return _erased_earlier(noted, runs, records if delete else None)
         if "person" not in noted:
             noted = {
                 "person": {name: sorted(values) for name, values in vars(found).items()},
@@ -77,17 +78,20 @@ def erase(storage: Location, given: str, centre: str | None, delete: bool) -> Er
             _erase_results(storage, found, noted["tested"])
             records.erase(found, _write)
             _erase_in_mlflow(storage, runs, found, noted["tested"])
-            note.write_json({"models": noted["models"]})
+            hashed = sorted(map(fingerprint, found.files))
+            note.write_json({"models": noted["models"], "centres": sorted(found.centres), "files": hashed})
         models = [Model(**each) for each in noted["models"]]
         return Erased(sorted(found.centres), len(found.images), sorted(found.files), models)
 
 
-def _erased_earlier(noted: dict[str, Any], runs: list[Run]) -> Erased:
+def _erased_earlier(noted: dict[str, Any], runs: list[Run], records: Records | None) -> Erased:
     if not noted:
         raise InputError(
             "This storage knows no such patient. Give their id as a sheet or the DICOM files have it, or the "
             "pseudonym beside one of their files in private/studies/*/files.csv."
         )
+    if records and (left := records.skipped_files(set(noted["centres"]), set(noted["files"]))).files:
+        records.erase(left, _write)
     ids = {run.id for run in runs}
     models = (Model(**each) for each in noted["models"])
     return Erased([], 0, [], [each for each in models if each.id in ids or each.place.startswith("runs:/")], True)

@@ -18,7 +18,7 @@ from workloads.errors import CxrError, Damaged, InputError
 from workloads.learning.model import WEIGHTS
 from workloads.storage import Entry, Location
 
-NESTED = ("runs", "stages", "scores", "features", "cohorts", "searches")
+NESTED = ("runs", "stages", "scores", "features", "cohorts", "searches", "private/reviews")
 FOLDERS = (*NESTED, "weights", "pixels", "launches", "private/studies")
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -107,7 +107,7 @@ def _for_run(contents: Contents, needs: Needs, run: Run, unwanted: Collection[Lo
             needs.ended[folder] = state
             return
         needs.notes.append(f"the {state} run {run.id[:8]} ({run.title}), which its command can resume")
-    needs.folders |= {folder, run.cohort, run.scores.rpartition("/")[0]}
+    needs.folders |= {folder, f"private/reviews/{run.folder.name}", run.cohort, run.scores.rpartition("/")[0]}
     needs.files.add(f"weights/{run.origin.get('starting_weights')}")
     if state != "finished":
         needs.folders |= {*run.stages, "scores", "features", "weights"}

@@ -43,11 +43,13 @@ OURS = {
     ),
     "scores": (KEY, r"scores\.npz"),
     "features": (KEY, r"[^/]+\.parquet"),
+    "private/reviews": (KEY, r"index\.html|worklist\.csv|pictures/\w+\.jpg|maps/\w+\.png"),
     "cohorts": (f"{KEY}-[0-9a-f]{{8}}", r"manifest\.json|index\.parquet|contact/[^/]+\.png"),
 }
 MARKS = (RESULTS, WEIGHTS, CHECKPOINT, MANIFEST)
 DRAFT_SECONDS = 3600  # after which nobody is still writing it
 RUNS = {"named": "runs that you named", "failed": "failed runs", "unfinished": "abandoned runs"}
+REMADE = {"scores": "scores", "features": "cached features", "private/reviews": "reviews of deleted runs"}
 COPIES = "second copies of weights"
 
 
@@ -110,7 +112,7 @@ def _unneeded(contents: Contents, needs: Needs) -> Iterator[Removal]:
             yield _folder(contents, "losing trials and unused stages", folder)
         else:
             yield _folder(contents, "abandoned checkpoints", folder)
-    for top, kind in ("scores", "scores that runs have copied"), ("features", "cached features"):
+    for top, kind in REMADE.items():
         yield from (_folder(contents, kind, each) for each in contents.under(top) if not needs.holds(each))
     for top, pattern, kind in ("weights", KEY, "unused starting weights"), ("pixels", SHARD, "unused shards"):
         for file in contents.files[top]:
@@ -125,7 +127,7 @@ def _unneeded(contents: Contents, needs: Needs) -> Iterator[Removal]:
 
 
 def _folder(contents: Contents, kind: str, folder: str, but: str = "") -> Removal:
-    top, name = folder.split("/")
+    top, name = folder.rsplit("/", 1)
     folders, names = OURS[top]
     files = contents.folders[folder] if re.fullmatch(folders, name) else {}
     ours = [path for path in files if re.fullmatch(f"{names}|{LEASE}", path) and not re.fullmatch(but, path)]

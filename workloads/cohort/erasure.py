@@ -120,6 +120,11 @@ class Records:
         pseudonyms = found.pseudonyms | {owner for _, owner, image in rows if image in found.images} - others
         return Person(found.centres, pseudonyms, found.images, found.files)
 
+    def skipped_files(self, centres: Set[str], hashed: Set[str]) -> Person:
+        """What an ingest has noted of an erased patient's files, which were still there."""
+        paths = (each.file.path for part, each in self._records() if not each.picture and self._is_at(part, centres))
+        return Person(centres, set(), set(), {path for path in paths if fingerprint(path) in hashed})
+
     def _pseudonyms(self, given: str, centres: Set[str]) -> dict[str, str]:
         """Each with its centre. One is made from the id as a sheet or file first spelt it."""
         private, plain = Private.open(self._storage), given.lstrip("0") or given
