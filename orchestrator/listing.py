@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from orchestrator.lease import is_held
-from orchestrator.runs import DESCRIPTION, FAILURE, RESULTS, Run
+from orchestrator.runs import DESCRIPTION, FAILURE, RESULTS, Run, headline
 from workloads.errors import CxrError, Damaged
 from workloads.learning.model import WEIGHTS
 from workloads.storage import Entry, Location
 
 State = Literal["running", "unfinished", "finished", "failed"]
-HEADLINE = "auc/macro"
 PROGRESS = "progress.json"
 
 
@@ -69,10 +68,9 @@ def _listed(folder: Location, files: dict[str, Entry]) -> Listed:
     listed = Listed(run.id, run.title, state_of(run, files), size, folder, run.study, began)
     if RESULTS in files:
         try:
-            centres = (folder / RESULTS).read_json()["centres"]
+            return replace(listed, auc=run.auc or headline((folder / RESULTS).read_json()["centres"]))
         except (Damaged, FileNotFoundError) as error:
             return replace(listed, state="failed" if listed.state == "finished" else listed.state, reason=str(error))
-        return replace(listed, auc={centre: metrics.get(HEADLINE) for centre, metrics in centres.items()})
     stages = [run.storage / stage for stage in run.stages]
     return replace(
         listed,

@@ -50,6 +50,7 @@ class Run:
     sheets: dict[str, str] = field(default_factory=dict)  # by centre, a checksum of the sheets that it began with
     scores: str = ""  # where they are, if not in its own folder
     origin: dict[str, Any] = field(default_factory=dict)  # what it takes to repeat it; empty in a run of release 0.1
+    auc: dict[str, float | None] | None = None  # its results' headline, so that a list of runs need not read them
 
     @staticmethod
     def open(folder: Location) -> "Run":
@@ -177,6 +178,7 @@ class Run:
         changing = DESCRIPTION, RESULTS, CHECKSUMS, FAILURE, MLFLOW_ID
         files = (file.path for file in self.folder.files())
         write_checksums(self.folder, (path for path in files if path not in changing and "/." not in f"/{path}"))
+        replace(self, auc=headline(results.centres)).save()
         (self.folder / RESULTS).write_json(asdict(results))
 
     def _other_weights(self) -> list[Location]:
@@ -186,6 +188,10 @@ class Run:
         models = map(Location.of, Path(self.folder.parent.path).glob(f"*/model/{WEIGHTS}"))
         scored = [self.storage / "weights" / name for name in [self.origin.get("starting_weights")] if name]
         return [*(each for each in models if each != self.model / WEIGHTS), *scored]
+
+
+def headline(centres: dict[str, Metrics]) -> dict[str, float | None]:
+    return {centre: metrics.get("auc/macro") for centre, metrics in centres.items()}
 
 
 def mlflow_id(folder: Location) -> str:

@@ -191,7 +191,8 @@ def _exists_now(path: Path) -> bool:
 
 def _walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator[Entry]:
     """Unlike pyarrow's listing, this survives looping links and names that are not UTF-8."""
-    if (real := os.path.realpath(folder)) in above:
+    is_plain = above and not os.path.islink(folder)  # noqa: PTH114
+    if (real := f"{above[-1]}/{folder.rpartition('/')[2]}" if is_plain else os.path.realpath(folder)) in above:
         return
     try:
         items = list(os.scandir(folder))
