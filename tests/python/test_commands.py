@@ -151,7 +151,8 @@ def test_predictions_come_in_the_order_given_and_draw_their_overlay(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     model = cxr.load_model(spot_model(tmp_path / "model").folder.uri)
     write_planted(tmp_path / "-z.dcm"), (tmp_path / "NA").write_text("no image")
-    table, one = model.predict_many([Path("NA"), "-z.dcm"], out="results"), model.predict("-z.dcm")
+    table = model.predict_many([Path("NA"), "-z.dcm"], out="results", accept=True)
+    one = model.predict("-z.dcm", accept=True)
     assert list(table) == list(pd.read_csv("results/predictions.csv")) and list(table.path) == ["NA", "-z.dcm"]
     assert table.nodule[1] == pytest.approx(one.probabilities["nodule"], abs=1e-5) and table.reason[0]
     assert near_lesion(*most_coloured(np.asarray(one.overlay("nodule"))))
