@@ -60,7 +60,7 @@ class Model:
 
         return Predictor(self._saved, self._device)
 
-    def predict(self, image: Place | bytes, **reading: Any) -> Prediction:
+    def predict(self, image: Place | bytes, *, centre: str | None = None, **reading: Any) -> Prediction:
         """Score a file or its bytes. `reading` may hold `polarity`, `negative`, `turned` and `accept`.
 
         Raises `workloads.cohort.radiograph.Rejected`, with the reason, if it is no frontal chest radiograph.
@@ -69,7 +69,7 @@ class Model:
 
         data = image if isinstance(image, bytes) else Location.of(os.fspath(image)).read_bytes()
         read = read_radiograph(data, ReadOptions(**reading))
-        found = self._predictor.predict_radiograph(read)
+        found = self._predictor.at(centre).predict_radiograph(read)
         return Prediction(found, read.header.orientation.as_in_file(read.pixels))
 
     def predict_many(self, paths: Place | Iterable[Place], **options: Any) -> "DataFrame":

@@ -81,6 +81,11 @@ class Run(_Shown):
         return pandas.read_parquet(BytesIO(self._run.predictions.read_bytes()))
 
     @property
+    def gaps(self) -> "DataFrame":
+        """A row for each pair of centres, finding and metric, with the difference and its two parts."""
+        return frame(self._results.gaps)
+
+    @property
     def history(self) -> "DataFrame":
         """A row for each epoch of each stage."""
         from dataclasses import asdict

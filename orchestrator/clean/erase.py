@@ -16,6 +16,7 @@ from orchestrator.listing import by_folder
 from orchestrator.runs import DESCRIPTION, SCORES, Run, within
 from orchestrator.tracking.forget import logged_from
 from workloads.checksums import CHECKSUMS, checksum, read_checksums
+from workloads.cohort.cache import empty_cache
 from workloads.cohort.erasure import Person, Records, read_columns
 from workloads.cohort.ledger import remember_erased
 from workloads.cohort.private import KEY, Private
@@ -77,6 +78,8 @@ def erase(storage: Location, given: str, centre: str | None, delete: bool) -> Er
             remember_erased(storage, found.images)
             _erase_results(storage, found, noted["tested"])
             records.erase(found, _write)
+            if not storage.is_local:
+                empty_cache()
             _erase_in_mlflow(storage, runs, found, noted["tested"])
             hashed = sorted(map(fingerprint, found.files))
             note.write_json({"models": noted["models"], "centres": sorted(found.centres), "files": hashed})

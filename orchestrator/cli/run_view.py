@@ -33,6 +33,8 @@ def emit_run(finished: Finished, as_json: bool) -> None:
     result = {"run_id": finished.run_id, "tracking_uri": without_password(finished.tracking_uri), **places}
     result |= {"metrics": finished.results.centres, "verdict": finished.results.verdict}
     result |= {"warnings": finished.results.warnings, "gaps": finished.results.gaps}
+    if finished.differences is not None:
+        result["differences"] = finished.differences
     emit(result, as_json, lambda: _show(finished))
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.options import AsJson, emit, stdout_to_stderr
+from orchestrator.clock import spell
 from workloads.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _show_runs(listed: Sequence["Listed"]) -> None:
 
 def _standing(run: "Listed") -> str:
     if run.auc is None:
-        return run.progress + (f", {run.seconds_left / 60:.0f} min left" if run.seconds_left is not None else "")
+        return run.progress + (f", {spell(run.seconds_left)} left" if run.seconds_left is not None else "")
     said = [f"{centre} {'undefined' if auc is None else f'{auc:.3f}'}" for centre, auc in run.auc.items()]
     return ", ".join(said[:MOST_CENTRES]) + f" +{len(said) - MOST_CENTRES}" * (len(said) > MOST_CENTRES)
 
@@ -137,7 +138,7 @@ def _show_erased(erased: "Erased", deleted: bool, is_local: bool) -> None:
     if not erased.models:
         lines += ["", "No model here learnt from the patient."]
     if not is_local:
-        lines += ["", "Each node that has trained on this storage keeps pictures in CXR_CACHE. Empty those folders."]
+        lines += ["", "Other machines that have read this storage keep pictures in CXR_CACHE. Empty those folders."]
     if not (deleted or erased.earlier):
         lines += ["", "Nothing was changed. Add --yes to erase the patient, which cannot be undone."]
     print(*map(_plain, lines), sep="\n")

@@ -45,6 +45,10 @@ def _warn_once(folder: Path, cause: str) -> None:
     )
 
 
+def empty_cache() -> None:
+    shutil.rmtree(_folder(), ignore_errors=True)
+
+
 def _folder() -> Path:
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("CXR_CACHE") or home / "cxr") / "pixels"

@@ -17,7 +17,7 @@ from workloads.cohort import radiograph, shard
 from workloads.cohort.archives import read_file
 from workloads.cohort.burned_in import network_input
 from workloads.cohort.isolation import Child, ReadFailed, file_bytes, read_or_die
-from workloads.cohort.ledger import FileRecord, FileStatus, Ledger, Picture
+from workloads.cohort.ledger import ERASED, FileRecord, FileStatus, Ledger, Picture, erased_among
 from workloads.cohort.radiograph.reasons import INTERRUPTED, Aliases
 from workloads.cohort.store import Address
 from workloads.fingerprint import fingerprint
@@ -100,6 +100,9 @@ def as_records(readings: Readings, addresses: Mapping[str, Address]) -> list[Fil
 
 
 def _store(ledger: Ledger, readings: Readings) -> list[FileRecord]:
+    ids = {file: each.image_id for file, each in readings.items() if isinstance(each, Coded)}
+    erased = erased_among(ledger.storage, ids.values())
+    readings = {**readings, **{file: Refused("skipped", ERASED, Aliases()) for file in ids if ids[file] in erased}}
     coded = [each for each in readings.values() if isinstance(each, Coded)]
     cells = {each.image_id: each.cell for each in coded}
     halves = {each.image_id: each.half for each in coded if each.half}

@@ -51,7 +51,7 @@ def runs(storage):
 @pytest.mark.parametrize(("split", "on_s3"), [("train", False), ("test", False), ("test", True)])
 def test_nothing_of_them_is_left_but_the_models_lists_and_everyone_else_is_unchanged(tmp_path, request, split, on_s3):
     settings = [f"storage={request.getfixturevalue('bucket') / 'storage'}"] if on_s3 else []
-    _, run, words = with_patient(tmp_path, split, *settings)
+    site, run, words = with_patient(tmp_path, split, *settings)
     before, others = contents(run.storage), pictures(run.storage, but=words)
     listed = erase(run.storage, ID.lower(), None, delete=False)
     assert contents(run.storage) == before
@@ -63,8 +63,21 @@ def test_nothing_of_them_is_left_but_the_models_lists_and_everyone_else_is_uncha
     assert run.results() and (run.report.read_bytes() == PAGE) == (split == "train")
     scores = run.test_scores()
     assert sorted(scores.image_ids) == [case.image_id for case in run.open_cohort().cases if case.split == "test"]
+
+    ingested = site.ingest(*settings)  # their files are still there
+    assert (ingested.decoded, ingested.kept) == (4, 15)
     again = erase(run.storage, ID, None, delete=True)
     assert (again.earlier, again.models) == (True, listed.models)
+    assert list(holders(run.storage, words)) == [f"runs/{run.id}/model/seen.txt"] * (split == "train")
+
+
+def test_the_others_keep_their_half_size_pictures(tmp_path):
+    cohort = site_with(tmp_path, 6).ingest("model.image_size=512").cohort
+    halves = {case.image_id: cohort.fetch(case, half=True)().tobytes() for case in cohort.cases[1:]}
+    erase(cohort.location.parent.parent, cohort.cases[0].image_id, None, delete=True)
+    after = Cohort.open(cohort.location)
+    assert {case.image_id: after.fetch(case, half=True)().tobytes() for case in after.cases} == halves
+    assert after.fingerprint != cohort.fingerprint
 
 
 def test_killed_at_any_point_the_rest_can_be_read_and_the_same_command_finishes(tmp_path, monkeypatch):
