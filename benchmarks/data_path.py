@@ -12,6 +12,7 @@ import socket
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -33,7 +34,9 @@ def measure(cohort: Cohort, folder: Path) -> None:
     for name, half in ("full size", False), ("half size", True):
         began, cpu = time.perf_counter(), time.process_time()
         groups = (batch[i : i + 8] for batch in Sampler(stage, cohort).batches(1) for i in range(0, 32, 8))
-        images = sum(len(batch.pixels) for batch in read_ahead(cohort, groups, device, half))
+        images = sum(
+            len(batch.pixels) for batch in read_ahead(cohort, groups, device, partial(cohort.fetch, half=half))
+        )
         print(f"| {name} | {images / (time.perf_counter() - began):.0f} | {images / (time.process_time() - cpu):.0f} |")
 
 

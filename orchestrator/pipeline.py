@@ -21,7 +21,7 @@ from orchestrator.study import Study
 from orchestrator.tracking.address import tracking_uri
 from orchestrator.tracking.follow import Follower
 from orchestrator.tracking.record import RunRecorder
-from orchestrator.train.run import QUEUEING, score, train
+from orchestrator.train.run import QUEUEING, score, train, train_and_score_folds
 from workloads.cohort.store import Cohort
 from workloads.cohort.summary import cohort_warnings
 from workloads.evaluation.scores import Scores
@@ -70,8 +70,12 @@ def train_score_evaluate(
         begun()
         if not run.is_finished:
             with mlflow.following():
-                train(plan.study, plan.job, clock, mlflow.wake)  # 3. patches, then whole images, on Ray Train
-                scores = score(plan.study, plan.job, plan.cohort, clock)  # 4. validation and test images
+                if plan.folds:  # each takes the next two steps, side by side
+                    clock.turn_to("folds")
+                    scores = train_and_score_folds(plan.study, plan.folds, plan.cohort, mlflow.wake)
+                else:
+                    train(plan.study, plan.job, clock, mlflow.wake)  # 3. patches, then whole images, on Ray Train
+                    scores = score(plan.study, plan.job, plan.cohort, clock)  # 4. validation and test images
                 _evaluate(plan, run, scores, clock)  # 5. each centre's results, the report and the model
         clock.turn_to("MLflow")
         with ONE_AT_A_TIME:

@@ -11,7 +11,7 @@ from typing import Any
 from orchestrator import origin
 from orchestrator.pretrained import keep_weights, pretrained_weights
 from orchestrator.runs import Run, within
-from orchestrator.study import Study
+from orchestrator.study import Study, own_functions, parent_of
 from orchestrator.train.job import Job, Scoring
 from workloads.cohort.case import SPLITS
 from workloads.cohort.store import Cohort
@@ -21,8 +21,12 @@ from workloads.evaluation.leaks import leaked_patients
 from workloads.evaluation.sample import require_shared_finding
 from workloads.evaluation.settings import EVALUATION_VERSION
 from workloads.fingerprint import fingerprint
+from workloads.learning.defaults import NAMED_WEIGHTS
+from workloads.learning.folds import Fold
 from workloads.learning.model import SavedModel
+from workloads.learning.recipe import BY_NAME, SOURCES
 from workloads.learning.stage import Stage, plan_stages
+from workloads.storage import Location
 
 PACKAGES = ("cxr-curriculum", "torch", "timm", "ray", "mlflow", "pydicom", "imagecodecs", "numpy")
 
@@ -35,29 +39,51 @@ class Plan:
     run: Run
     warnings: list[str]  # what weakens the result; they reach MLflow, so they hold no path
     model: SavedModel | None = None  # to evaluate, where nothing is trained
+    folds: tuple[Job, ...] = ()  # `job` is the last of them
 
 
 def stages_of(study: Study, cohort: Cohort) -> list[Stage]:
-    pretrained = pretrained_weights(study.model, study.storage)
-    root = study.storage / "stages"
-    return plan_stages(cohort, study.model, study.train, study.loss, seed=study.seed, pretrained=pretrained, root=root)
+    start: Location | None
+    if parent := parent_of(study):
+        if leaked := leaked_patients(parent.seen(), cohort.cases, ("test",)):
+            raise InputError(
+                f"model.start_from: that model trained or validated on {len(leaked)} of this study's test patients. "
+                "Give their centre the split that it had then, or leave it out."
+            )
+        start = keep_weights(parent.weights.read_bytes(), study.storage)
+    else:
+        start = pretrained_weights(study.model, study.storage)
+    settings, root = (study.model, study.train, study.loss), study.storage / "stages"
+    heads = parent.findings if parent else ()
+    return plan_stages(cohort, *settings, seed=study.seed, pretrained=start, root=root, parent_findings=heads)
+
+
+def _job(study: Study, cohort: Cohort, fold: Fold | None) -> Job:
+    stages = tuple(stages_of(study, fold.of(cohort) if fold else cohort))
+    splits, root = ("validation", "test"), study.storage / "scores"
+    scoring = Scoring(study.model, len(cohort.findings), stages[-1].weights, splits, root)
+    return Job(study.name, cohort.location, stages, scoring, fold)
 
 
 def plan_training(study: Study, cohort: Cohort, title: str | None, warnings: list[str]) -> Plan:
-    stages = tuple(stages_of(study, cohort))
-    last = stages[-1]
-    scoring = Scoring(study.model, len(cohort.findings), last.weights, ("validation", "test"), study.storage / "scores")
-    job = Job(study.name, cohort.location, stages, scoring)
+    count = study.split.folds or 0
+    folds = tuple(_job(study, cohort, Fold(i, count, study.split.seed, study.training_centres)) for i in range(count))
+    job = folds[-1] if folds else _job(study, cohort, None)
+    stages, last = job.stages, job.stages[-1]
     unused = [f"split.{name}" for name in unused_split_settings(cohort.summary)]
     settings = {key: value for key, value in public_settings(study).items() if key not in unused}
-    run = _describe(study, cohort, job, last.folder.name, settings)
+    run = _describe(study, cohort, job, [each.name for each in folds] or last.folder.name, settings)
+    run = replace(run, stages=tuple(within(study.storage, s.folder) for each in folds or [job] for s in each.stages))
     kind = study.recipe if study.train.curriculum else f"{study.recipe}-baseline"
     learnt_from = {case.centre for split in SPLITS[:2] for case in last.cases(cohort, split)}
     trained_on = tuple(centre for centre in last.centres if centre in learnt_from)
     warnings = [*warnings, *cohort_warnings(cohort.summary)]
-    if study.train.curriculum and len(stages) == 1:
+    if study.train.curriculum and len(stages) == 1 and not study.model.freeze:
         warnings.append("No training image has a drawn lesion, so there is no patch stage.")
-    return Plan(study, cohort, job, replace(run, title=title or f"{kind}-{run.title}", trained_on=trained_on), warnings)
+    if named := NAMED_WEIGHTS.get(study.model.weights):
+        warnings.append(f"The first weights were trained on {named.trained_on}. Results on these may be too high.")
+    run = replace(run, title=title or f"{kind}-{run.title}", trained_on=trained_on)
+    return Plan(study, cohort, job, run, warnings, folds=folds)
 
 
 def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> Plan:
@@ -73,7 +99,7 @@ def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images:
         )
     # Workers on other nodes can read the storage, but perhaps not the model's folder.
     weights = keep_weights(model.weights.read_bytes(), study.storage)
-    network = model.network.model_dump(exclude={"weights"})
+    network = model.network.model_dump(exclude=SOURCES)
     scoring = Scoring(model.network, len(model.findings), weights, splits, study.storage / "scores")
     job = Job(study.name, cohort.location, (), scoring)
     settings = dict(_flat(network, "model.")) | {
@@ -112,14 +138,20 @@ def _origin(study: Study, cohort: Cohort, job: Job) -> dict[str, Any]:
 def public_tree(study: Study) -> dict[str, Any]:
     """The settings, without any that holds a path or an address."""
     tree = study.model_dump(mode="json", exclude={"centres", "storage", "tracking", "tune"})
-    if study.model.weights not in ("imagenet", "none"):
+    if study.model.weights not in BY_NAME:
         tree["model"]["weights"] = "file"
+    if (parent := study.model.start_from) and "/" in parent and not parent.startswith(("runs:", "models:")):
+        inside = within(study.storage, Location(parent))
+        tree["model"]["start_from"] = "folder" if inside == parent else inside
+    for (section, key), function in own_functions(study).items():
+        tree[section][key] = function.public_name
     return tree
 
 
 def public_settings(study: Study) -> dict[str, str]:
     """The same by their dotted keys."""
-    return dict(_flat(public_tree(study)))
+    sources = {f"version.{section}.{key}": each.key for (section, key), each in own_functions(study).items()}
+    return dict(_flat(public_tree(study))) | sources
 
 
 def versions() -> dict[str, str]:

@@ -1,12 +1,15 @@
 """A backbone's first weights, fetched once and kept in the storage, where every node can read them."""
 
 import hashlib
+import json
 import logging
 from contextlib import suppress
 from http.client import responses
 
+from orchestrator.study import Study, parent_of
 from workloads.errors import CxrError, Damaged, InputError, suggestion
-from workloads.learning.recipe import ModelSettings
+from workloads.learning.defaults import NAMED_WEIGHTS
+from workloads.learning.recipe import BY_NAME, ModelSettings
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
@@ -29,22 +32,28 @@ def pretrained_weights(model: ModelSettings, storage: Location) -> Location | No
     if (source := find_weights(model, storage)) is None:
         return None
     copy = keep_weights(_read(source), storage)
-    if model.weights == "imagenet":
+    if model.weights in BY_NAME:
         _pointer(model, storage).write_json(copy.name)
     return copy
+
+
+def first_weights(study: Study) -> Location | None:
+    return parent.weights if (parent := parent_of(study)) else find_weights(study.model, study.storage)
 
 
 def find_weights(model: ModelSettings, storage: Location) -> Location | None:
     """Where they can be read: the user's file, the storage's copy, or the hub's cache. The storage is not written."""
     if model.weights == "none":
         return None
-    if model.weights != "imagenet":
+    if model.weights not in BY_NAME:
         if not (file := Location(model.weights)).exists():
             raise InputError(f"model.weights: {file} does not exist. Give `imagenet`, `none` or a weights file.")
         return file
     with suppress(FileNotFoundError, Damaged):
         if _is_sound(copy := storage / "weights" / _pointer(model, storage).read_json()):
             return copy
+    if named := NAMED_WEIGHTS.get(model.weights):
+        return _download(named.repository, named.file, f" The study then needs model: {json.dumps(named.model)}")
     return _download(_repository(model.backbone), "model.safetensors")
 
 
@@ -63,7 +72,8 @@ def _is_sound(copy: Location) -> bool:
 
 
 def _pointer(model: ModelSettings, storage: Location) -> Location:
-    return storage / "weights" / f"{model.backbone.replace('/', '_')}.json"
+    name = model.weights if model.weights in NAMED_WEIGHTS else model.backbone
+    return storage / "weights" / f"{name.replace('/', '_')}.json"
 
 
 def _read(file: Location) -> bytes:
@@ -75,7 +85,7 @@ def _read(file: Location) -> bytes:
         ) from error
 
 
-def _download(repository: str, name: str) -> Location:
+def _download(repository: str, name: str, advice: str = "") -> Location:
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     revision = REVISIONS.get(repository, "main")
@@ -90,7 +100,7 @@ def _download(repository: str, name: str) -> Location:
     except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         raise CxrError(
             f"Cannot fetch the weights {repository} ({_cause(error)}). On a machine that can, "
-            f"download {url}, and set model.weights to that file."
+            f"download {url}, and set model.weights to that file.{advice}"
         ) from error
 
 

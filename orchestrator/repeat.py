@@ -73,6 +73,8 @@ def _study(run: Run, overrides: Sequence[str]) -> Study:
     if tree["model"]["weights"] == "file":
         copy = run.storage / "weights" / (run.origin.get("starting_weights") or "not-recorded")
         tree["model"] = tree["model"] | {"weights": copy.uri}
+    if (parent := tree["model"].get("start_from", "")).startswith("runs/"):
+        tree["model"] = tree["model"] | {"start_from": (run.storage / parent).uri}
     before, study = (parse_study(with_overrides(tree, each), f"run {run.title}") for each in ((), overrides))
     if fixed := list(filter(OF_THE_COHORT.fullmatch, changes(public_settings(before), public_settings(study)))):
         raise InputError(f"{fixed[0]} would change the cohort, on which a run is repeated. Run a study file instead.")

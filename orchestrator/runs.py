@@ -137,7 +137,9 @@ class Run:
     def histories(self) -> list[History]:
         with suppress(FileNotFoundError, Damaged):
             return list(map(History.parse, (self.folder / HISTORIES).read_json()))
-        return list(filter(None, (History.read(self.storage / stage / "history.json") for stage in self.stages)))
+        # Of several folds, the last one's.
+        shown = [stage for stage in self.stages[-2:] if "patch-" in stage or stage == self.stages[-1]]
+        return list(filter(None, (History.read(self.storage / stage / "history.json") for stage in shown)))
 
     @property
     def is_finished(self) -> bool:

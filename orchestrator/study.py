@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
@@ -12,10 +13,15 @@ from workloads.cohort.centre import Centre
 from workloads.cohort.split import SplitSettings
 from workloads.errors import InputError, suggestion
 from workloads.evaluation.settings import EvaluationSettings
-from workloads.learning.recipe import RECIPES, LossSettings, ModelSettings, TrainSettings, for_batch_size
+from workloads.learning.defaults import FOR_FROZEN, NAMED_WEIGHTS, for_backbone, for_batch_size, for_fine_tuning
+from workloads.learning.own_code import OwnFunction
+from workloads.learning.recipe import RECIPES, SOURCES, LossSettings, ModelSettings, TrainSettings
 from workloads.search.settings import TuneSettings
 from workloads.settings import Place, Settings
 from workloads.storage import Location
+
+if TYPE_CHECKING:
+    from workloads.learning.model import SavedModel
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
@@ -64,6 +70,8 @@ class Study(Settings):
             _require_known("loss.positive_weights", self.loss.positive_weights, self.findings)
         if finding := self.tune.finding:
             _require_known("tune.finding", [finding], self.findings)
+        if self.model.freeze and self.train.augmentation:
+            raise ValueError("model.freeze computes each image's features once, so train.augmentation cannot apply.")
         self.evaluation.check(self.findings)
         return self
 
@@ -89,15 +97,49 @@ def parse_study(tree: Tree, source: str) -> Study:
     try:
         # The defaults depend on a few settings, so these are typed first.
         study = Study.model_validate(merged(RECIPES.get(str(tree.get("recipe")), RECIPES["default"]), tree))
-        return Study.model_validate(merged(_defaults(study), tree))
+        return Study.model_validate(merged(_defaults(study, tree), tree))
     except ValidationError as error:
         faults = dict.fromkeys(_describe(fault) for fault in error.errors()[:20])
         raise InputError(f"{source}:\n  " + "\n  ".join(faults)) from error
 
 
-def _defaults(study: Study) -> Tree:
-    """The recipe's, adjusted to the study's batch sizes."""
-    defaults = RECIPES[study.recipe]
+def own_functions(study: Study) -> dict[tuple[str, str], OwnFunction]:
+    """By the section and the key that name them."""
+    named = {("loss", "function"): study.loss.function, ("train", "augmentation"): study.train.augmentation}
+    return {key: each for key, each in named.items() if isinstance(each, OwnFunction)}
+
+
+def parent_of(study: Study) -> "SavedModel | None":
+    """The model that `model.start_from` names."""
+    return _find_parent(study.model.start_from, study.storage, study.tracking.uri) if study.model.start_from else None
+
+
+@cache
+def _find_parent(reference: str, storage: Location, tracking_uri: str | None) -> "SavedModel":
+    from orchestrator.references import find_model
+
+    try:
+        return find_model(reference, storage, tracking_uri)
+    except InputError as error:
+        raise InputError(f"model.start_from: {error}") from error
+
+
+def _defaults(study: Study, tree: Tree) -> Tree:
+    """The recipe's, adjusted to the network and to the batch sizes."""
+    network, written = {}, tree.get("model") or {}
+    if parent := parent_of(study):
+        network = parent.network.model_dump(exclude={*SOURCES, "freeze"})
+        if "weights" in written and study.model.weights not in ("imagenet", "none"):
+            raise InputError("model.start_from brings its own weights. Remove model.weights.")
+    elif named := NAMED_WEIGHTS.get(study.model.weights):
+        network = named.model
+    backbone = network.get("backbone", study.model.backbone)
+    if "backbone" in written and study.model.backbone.partition(".")[0] != backbone.partition(".")[0]:
+        source = "start_from" if parent else "weights"
+        raise InputError(f"model.{source} is a {backbone}, and not a {study.model.backbone}. Remove model.backbone.")
+    defaults = merged(RECIPES[study.recipe], for_backbone(backbone) if study.recipe == "default" else {})
+    defaults = merged(defaults, for_fine_tuning(network) if parent else {"model": network})
+    defaults = merged(defaults, FOR_FROZEN if study.model.freeze else {})
     if study.recipe == "default" and study.train.optimiser == "adamw":
         for stage in "patch", "whole":
             schedule = for_batch_size(defaults["train"][stage], getattr(study.train, stage).batch_size)

@@ -79,5 +79,5 @@ def _save(folder, network, settings, findings):
     model = SavedModel(Location.of(folder), settings, operating_points, "c", ("A",))
     weights = {name: values.contiguous() for name, values in network.state_dict().items()}
     model.weights.write_bytes(safetensors.torch.save(weights))
-    model.save(model.weights, ["seen-1"], "For research use. Not a medical device.")
+    model.save(model.weights.read_bytes(), ["seen-1"], "For research use. Not a medical device.")
     return model

@@ -13,9 +13,9 @@ from rich.filesize import decimal
 from orchestrator.check.study import STORED_BYTES_A_PIXEL, Result, run_checks
 from orchestrator.clock import spell
 from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import Load, Workers, cluster_nodes, plan_workers
+from orchestrator.cluster.resources import Load, Workers, cluster_nodes, plan_side_by_side, plan_workers
 from orchestrator.ingest.run import ingest, take_inventory
-from orchestrator.pretrained import find_weights
+from orchestrator.pretrained import first_weights
 from orchestrator.study import Study
 from workloads.cohort.case import SPLITS, Case, Lesion
 from workloads.cohort.decode import FileGroup, seconds_to_decode
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE = 4000  # rows of the sheets stand for the rest
 FIXED_SECONDS = 30  # starting Ray and the workers, evaluating, and recording
+HEAD_SECONDS = 0.0005  # for an image whose features are cached
 INGEST_SECONDS = 8  # starting Ray Data, and the contact sheets
 DECODING_SECONDS = 0.3  # are spent on timing a centre's files
 TIMING_SECONDS = 90  # that a cluster has to time the steps
@@ -59,7 +60,7 @@ class Estimate:
 
 def estimate(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[str, Inventory]) -> Estimate:
     """For the whole run, less the files that are already decoded. It leaves nothing in the storage."""
-    weights = find_weights(study.model, study.storage)  # before the slow import, so that a typo is answered at once
+    weights = first_weights(study)  # before the slow import, so that a typo is answered at once
 
     from workloads.learning.forecast import epochs_of
 
@@ -67,7 +68,10 @@ def estimate(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[st
     options = {"seed": study.seed, "pretrained": weights, "root": study.storage}
     stages = plan_stages(cohort, study.model, study.train, study.loss, **options)  # type: ignore[arg-type]
     nodes = cluster_nodes()
-    workers = plan_workers(study.train.workers, nodes, Load.of(study.model, study.train))
+    wanted, load = study.train.workers, Load.of(study.model, study.train)
+    workers, at_once = plan_workers(wanted, nodes, load), 1
+    if study.split.folds:
+        workers, at_once = plan_side_by_side(wanted, nodes, load, study.split.folds)
     new = [FileGroup(each.ledger, files) for each in inventories.values() if (files := each.unread())]
     size, scored = study.model.image_size, scale * sum(case.split != "train" for case in cohort.cases)
     pictures = sum(len(group.files) for group in new) * size**2 * (1.25 if size >= HALVED_FROM else 1)
@@ -76,10 +80,16 @@ def estimate(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[st
         return Estimate(None, int(disk), str(workers))
     decoding = sum(len(group.files) * seconds_to_decode(group, DECODING_SECONDS) for group in new)
     epochs = [epoch for stage in stages for epoch in epochs_of(stage, cohort, scale)]
-    seconds = FIXED_SECONDS + speed.seconds(epochs, scored, workers.count)
+    images, folds = scale * len(cohort.cases), study.split.folds or 1
+    if study.model.freeze:
+        seconds = speed.seconds([], images, workers.count) + folds * HEAD_SECONDS * sum(e.trained for e in epochs)
+        disk += images * speed.feature_bytes
+    else:
+        seconds = folds * speed.seconds(epochs, scored, workers.count * at_once)
+    seconds += FIXED_SECONDS * -(-folds // at_once)
     seconds += INGEST_SECONDS * bool(new) + decoding / sum(node.cpus for node in nodes)
-    disk += COPIES_OF_THE_WEIGHTS * 4 * speed.parameters
-    advice = "" if workers.gpu else _advice(study, seconds, scale * len(cohort.cases))
+    disk += folds * COPIES_OF_THE_WEIGHTS * 4 * speed.parameters
+    advice = "" if workers.gpu else _advice(study, seconds)
     return Estimate(seconds, int(disk), f"{workers} ({speed.device})", advice)
 
 
@@ -105,7 +115,7 @@ def cohort_for_training(study: Study) -> Cohort:
     return ingest(study, first=announce).cohort
 
 
-def _advice(study: Study, seconds: float, images: float) -> str:
+def _advice(study: Study, seconds: float) -> str:
     import torch
 
     if runtime.is_embedded() and shutil.which("nvidia-smi"):

@@ -16,7 +16,7 @@ from orchestrator.cluster.resources import (
     plan_workers,
     spare_gpus,
 )
-from orchestrator.pretrained import find_weights
+from orchestrator.pretrained import first_weights
 from orchestrator.study import Study
 from orchestrator.tracking.address import SQLITE, require_sound_database, tracking_uri
 from workloads.errors import InputError
@@ -60,7 +60,7 @@ def check_nodes(study: Study) -> Remarks:
 
 
 def check_network(study: Study) -> Remarks:
-    weights = find_weights(study.model, study.storage)  # before the slow import, so that a typo is answered at once
+    weights = first_weights(study)  # before the slow import, so that a typo is answered at once
 
     from workloads.learning.network import Network
 

@@ -42,7 +42,7 @@ OURS = {
         r"(weights|checkpoint)\.safetensors|(history|checksums|progress)\.json|validation/\d+\.npy|scores\.npz",
     ),
     "scores": (KEY, r"scores\.npz"),
-    "features": (KEY, r"[^/]+\.parquet"),
+    "features": (KEY, r"[^/]+\.parquet|shapes\.json"),
     "private/reviews": (KEY, r"index\.html|worklist\.csv|pictures/\w+\.jpg|maps/\w+\.png"),
     "cohorts": (f"{KEY}-[0-9a-f]{{8}}", r"manifest\.json|index\.parquet|contact/[^/]+\.png"),
 }

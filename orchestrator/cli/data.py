@@ -29,8 +29,18 @@ def init(
         raise InputError(f"{file} already exists. Name another file: cxr init other.yaml")
     text = _dataset_study(*dataset) if dataset else (files("orchestrator.cli") / "starter.yaml").read_text("utf-8")
     file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text, "utf-8")
+    file.write_text(text + _model_for_this_machine(), "utf-8")
     print(f"Wrote {file}. {'Next' if dataset else 'Fill in your findings and centres, then'} run: cxr check {file}")
+
+
+def _model_for_this_machine() -> str:
+    from orchestrator.cluster.resources import this_machine_has_gpu
+
+    if this_machine_has_gpu():
+        why, model = "a machine with a GPU", "{backbone: vit_base_patch14_dinov2, image_size: 518}"
+    else:
+        why, model = "a machine without a GPU", "{backbone: vit_small_patch14_dinov2, image_size: 252}"
+    return f"\n# Chosen for {why}. `cxr check` says how long a run takes.\nmodel: {model}\n"
 
 
 def _dataset_study(name: str, path: str) -> str:

@@ -32,7 +32,6 @@ centres:
 # recipe: default                  # or paper
 # seed: 0
 # split: {train: 0.7, validation: 0.1, test: 0.2}  # of each centre's patients
-# model: {backbone: resnet50, weights: imagenet, image_size: 1024}  # weights: imagenet, none or a file
 # train:
-#   workers: auto                  # every GPU, else one CPU worker
+#   workers: auto                  # as many GPUs as help, else one CPU worker
 #   centres: all                   # train on some, still test on all

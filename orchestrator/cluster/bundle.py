@@ -19,9 +19,10 @@ import workloads
 from orchestrator.cluster.requirements import PROJECT
 from orchestrator.origin import commit
 from orchestrator.references import names_a_run
-from orchestrator.study import load_study, load_tree
+from orchestrator.study import load_study, load_tree, own_functions
 from orchestrator.study_file import leading_studies
 from workloads.errors import InputError, suggestion
+from workloads.learning.recipe import SOURCES
 from workloads.storage import Location
 
 STUDY = "study.yaml"
@@ -35,7 +36,7 @@ PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 @dataclass(frozen=True)
 class JobBundle:
     arguments: tuple[str, ...]
-    studies: dict[str, str]  # each study file's text, by its path
+    studies: dict[str, str]  # the text of each study file and of the modules that it names, by path
 
     def write(self, folder: Path) -> None:
         for package in orchestrator, workloads:
@@ -69,13 +70,14 @@ def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
     if name == "run" and names_a_run(given["study"]):
         given |= {"study": _absolute("model", given["study"])}
     elif given.get("study"):
-        studies[STUDY] = _portable(given["study"], given["overrides"])
+        studies = _portable(STUDY, given["study"], given["overrides"])
         given |= {"study": STUDY, "overrides": None}
     elif files := leading_studies(given.get("given", ()), at_least_one=bool(given.get("vary"))):
         overrides = given["given"][len(files) :]
         # A comparison's arms are named after their files, which may share a name.
-        studies = {f"studies/{i}/{Path(file).stem}.yaml": _portable(file, overrides) for i, file in enumerate(files)}
-        given |= {"given": list(studies)}
+        given |= {"given": (paths := [f"studies/{i}/{Path(file).stem}.yaml" for i, file in enumerate(files)])}
+        for path, file in zip(paths, files, strict=True):
+            studies |= _portable(path, file, overrides)
     arguments = name, *(word for each in commands[name].params for word in _spell(each, given[each.name]))
     if PASSWORD.search((bundle := JobBundle(arguments, studies)).text):
         raise InputError(
@@ -85,13 +87,18 @@ def pack(cxr: Any, words: Sequence[str]) -> JobBundle:
     return bundle
 
 
-def _portable(file: str, overrides: Sequence[str] | None) -> str:
-    """The study as written, but with its overrides applied and its paths absolute. The recipe stays a default."""
+def _portable(path: str, file: str, overrides: Sequence[str] | None) -> dict[str, str]:
+    """The study with its overrides applied and its paths absolute, and its own code. The recipe stays a default."""
     tree, study = load_tree(file, overrides), load_study(file, overrides)
     tree |= study.model_dump(mode="json", include={"storage", "centres"}, exclude_unset=True)
-    if "weights" in tree.get("model", ()):
-        tree["model"]["weights"] = study.model.weights
-    return yaml.safe_dump(_plain(tree), sort_keys=False, allow_unicode=True)
+    for key in SOURCES & set(tree.get("model", ())):
+        tree["model"][key] = getattr(study.model, key)
+    code = {}
+    for (section, key), function in own_functions(study).items():
+        if function.file:
+            tree[section][key] = f"own/{key}/{function.file.name}:{function.name}"
+            code[Path(path).parent.joinpath("own", key, function.file.name).as_posix()] = function.source
+    return {path: yaml.safe_dump(_plain(tree), sort_keys=False, allow_unicode=True)} | code
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -110,6 +111,11 @@ def live_nodes() -> list[Node]:
     import ray
 
     return _nodes(node["Resources"] for node in ray.nodes() if node["Alive"])
+
+
+def this_machine_has_gpu() -> bool:
+    """Without NVIDIA's driver there is no need for the slow import of PyTorch."""
+    return bool(shutil.which("nvidia-smi") and _this_machine(math.inf).gpus)
 
 
 def _this_machine(memory: float) -> Node:

@@ -8,7 +8,14 @@ from orchestrator.tracking.experiment import Entry, Experiment
 from workloads.search.trial import Trial, load_trials, public_values
 from workloads.storage import Location
 
-STATUS = {"running": "RUNNING", "finished": "FINISHED", "stopped": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
+STATUS = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "stopped": "KILLED",
+    "paused": "SCHEDULED",
+    "diverged": "FAILED",
+    "failed": "FAILED",
+}
 
 
 class SearchRecorder:

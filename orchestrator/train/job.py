@@ -6,12 +6,13 @@ from workloads.checksums import checksum
 from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
 from workloads.fingerprint import fingerprint
+from workloads.learning.folds import Fold
 from workloads.learning.recipe import ModelSettings
 from workloads.learning.stage import METHOD_VERSION, Stage, network_settings
 from workloads.storage import Location
 
 TASKS = {"patch": "Patches", "whole": "Whole images"}
-SCORING = "Scoring"
+FEATURES, SCORING = "Features", "Scoring"
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Job:
     cohort: Location
     stages: tuple[Stage, ...] = ()
     scoring: Scoring | None = None
+    fold: Fold | None = None
+
+    def view(self, cohort: Cohort) -> Cohort:
+        """The cohort as this job splits it."""
+        return self.fold.of(cohort) if self.fold else cohort
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """The steps that need workers: training and scoring. What is already in the storage is checked, and not done again."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
@@ -16,11 +16,12 @@ from orchestrator.lease import lease
 from orchestrator.migration import adopt_stage
 from orchestrator.study import Study
 from orchestrator.train.job import SCORING, TASKS, Job, WorkerMetrics
-from orchestrator.train.side_by_side import SLOT, Slot
+from orchestrator.train.side_by_side import SLOT, Slot, side_by_side
 from orchestrator.train.watch import STARTING, Watch
 from workloads.cohort.store import Cohort
 from workloads.errors import Damaged
 from workloads.evaluation.scores import Scores
+from workloads.learning.folds import pooled_scores
 from workloads.learning.stage import Stage
 
 log = logging.getLogger(__name__)
@@ -36,12 +37,25 @@ def train(study: Study, job: Job, clock: Clock, on_epoch: Callable[[], None]) ->
 
 def score(study: Study, job: Job, cohort: Cohort, clock: Clock) -> Scores:
     assert job.scoring
-    if (file := job.scoring.file(cohort)).exists():
+    if (file := job.scoring.file(job.view(cohort))).exists():
         with suppress(Damaged):
             return Scores.load(file)
         log.warning("%s is damaged, so the images are scored again.", file)
     _follow(study, replace(job, stages=()), clock, lambda: None)
     return Scores.load(file)
+
+
+def train_and_score_folds(study: Study, folds: Sequence[Job], cohort: Cohort, on_epoch: Callable[[], None]) -> Scores:
+    """The test images get the ensemble's scores, and the others those of the fold that held them out."""
+
+    def one(job: Job) -> Scores:
+        train(study, job, clock := Clock(QUEUEING), on_epoch)
+        return score(study, job, cohort, clock)
+
+    if SLOT.get():  # other runs already fill the cluster
+        return pooled_scores(list(map(one, folds)))
+    tasks = [(f"fold {number}", partial(one, job)) for number, job in enumerate(folds, 1)]
+    return pooled_scores(side_by_side(tasks, runs_at_once(study, len(tasks))))
 
 
 def runs_at_once(study: Study, runs: int) -> int:

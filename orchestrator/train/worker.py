@@ -15,7 +15,7 @@ from ray.train.collective import broadcast_from_rank_zero
 
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Workers
-from orchestrator.train.job import SCORING, TASKS, Job, Scoring, WorkerMetrics
+from orchestrator.train.job import FEATURES, SCORING, TASKS, Job, Scoring, WorkerMetrics
 from workloads.cohort.store import Cohort
 from workloads.errors import (
     CxrError,
@@ -81,12 +81,18 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
     if not job.cohort.exists():  # on a node that joined after the checks
         raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
     world = _join_group(workers, scratch)
-    reporter, cohort = _Reporter(mailbox, world), Cohort.open(job.cohort)
+    reporter, cohort = _Reporter(mailbox, world), job.view(Cohort.open(job.cohort))
     try:
         work = [epochs_of(stage, cohort) for stage in job.stages]
         for turn, stage in enumerate(job.stages):
             ahead = list(chain(*work[turn:]))
-            train_stage(stage, cohort, world, partial(reporter.training, TASKS[stage.name], ahead))
+            train_stage(
+                stage,
+                cohort,
+                world,
+                partial(reporter.training, TASKS[stage.name], ahead),
+                partial(reporter.scoring, task=FEATURES),
+            )
         if job.scoring:
             _score(job.scoring, cohort, world, reporter)
     except Stopped:
@@ -95,13 +101,12 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
 
 
 def _score(scoring: Scoring, cohort: Cohort, world: "World", reporter: "_Reporter") -> None:
-    from workloads.learning.network import Network
+    from workloads.learning.network import load_network
     from workloads.learning.scoring import score
 
     cases = scoring.cases(cohort)
     reporter.scoring(0, len(cases))
-    network = Network(scoring.model, scoring.outputs)
-    network.load(scoring.weights)
+    network = load_network(scoring.model, scoring.outputs, scoring.weights)
     scores = score(network.to(world.device), cohort, cases, world, reporter.scoring)
     world.on_leader(lambda: scores.save(scoring.file(cohort)) if scores else None)
     reporter.scoring(len(cases), len(cases))
@@ -146,8 +151,8 @@ class _Reporter:
         left = seconds_left(ahead, at.step, at.images_per_second)
         return self._report(WorkerMetrics(self._group, self._world.size, task, *at, left))
 
-    def scoring(self, done: int, total: int) -> None:
-        if self._world.any(self._report(WorkerMetrics(self._group, self._world.size, SCORING, done, total))):
+    def scoring(self, done: int, total: int, task: str = SCORING) -> None:
+        if self._world.any(self._report(WorkerMetrics(self._group, self._world.size, task, done, total))):
             raise Stopped
 
     def _report(self, metrics: WorkerMetrics) -> bool:

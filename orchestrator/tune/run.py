@@ -64,7 +64,7 @@ def run_search(study: Study, tree: Tree) -> Searched:
             best = _write_study(search, found.best, "best", f"the best by {search.objective}")
             page = search.folder / "search.html"
             page.write_bytes(render_search(study.name, found, search.cohort))
-            jobs = [search.job(trial.values) for trial in (found.trials[0], found.best)]
+            jobs = [search.job(trial.values) for trial in (found.trials[0], found.best, *unfinished(found.trials))]
             keep_for(search.folder, (place for job in jobs for place in (job.cohort, *(s.folder for s in job.stages))))
             (search.folder / "outcome.json").write_json(found.summary())
         return Searched(found, own, best, page, mlflow.finish(), uri)
@@ -102,7 +102,7 @@ def _run_trials(search: Search, deadline: float) -> None:
             tune.with_resources(TrialRunner, tune.PlacementGroupFactory([here])),
             tune_config=tune.TuneConfig(
                 search_alg=Proposer(search, workers, deadline),
-                scheduler=Halving(trials, deadline),
+                scheduler=Halving(trials),
                 num_samples=count,
                 max_concurrent_trials=concurrent,
                 trial_dirname_creator=lambda trial: trial.trial_id,

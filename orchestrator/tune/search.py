@@ -7,7 +7,7 @@ from typing import Any
 
 from orchestrator.migration import adopt_search
 from orchestrator.planning import stages_of
-from orchestrator.pretrained import pretrained_weights
+from orchestrator.pretrained import first_weights
 from orchestrator.study import Study, parse_study
 from orchestrator.study_file import Tree, with_value
 from orchestrator.train.job import Job
@@ -65,7 +65,7 @@ def open_search(study: Study, tree: Tree, space: Space, ingested: Iterable[Cohor
     cohorts = {cohort.image_size: cohort for cohort in ingested}
     for backbone in _choices(space, "model.backbone") or [study.model.backbone]:
         for weights in _choices(space, "model.weights") or [study.model.weights]:  # fail now, and not hours in
-            pretrained_weights(vary(tree, {"model.backbone": backbone, "model.weights": weights}).model, study.storage)
+            first_weights(vary(tree, {"model.backbone": backbone, "model.weights": weights}))
     cohort = cohorts[study.model.image_size]
     own = stages_of(study, cohort)[-1]
     objective = Objective.of(study.tune, cohort.findings, own.cases(cohort, "validation"))

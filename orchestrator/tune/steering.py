@@ -47,7 +47,7 @@ class Proposer(Searcher):
         self._numbers[trial_id] = trial.number
         export_trials(search.study.name, load_trials(search.folder))
         job = search.job(trial.values)
-        return {"assignment": Assignment(trial, job, self._workers, search.objective, search.folder)}
+        return {"assignment": Assignment(trial, job, self._workers, search.objective, search.folder, self._deadline)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         result["trial"].save(self._search.folder)
@@ -70,9 +70,8 @@ class Proposer(Searcher):
 class Halving(ASHAScheduler):
     """ASHA that remembers earlier launches, and never stops the first trial, which the rest are measured against."""
 
-    def __init__(self, trials: list[Trial], deadline: float) -> None:
+    def __init__(self, trials: list[Trial]) -> None:
         super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
-        self._deadline = deadline
         for trial in trials:
             if trial.status in ("finished", "stopped"):
                 earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
@@ -83,4 +82,4 @@ class Halving(ASHAScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         behind = super().on_trial_result(tune_controller, trial, result) == self.STOP
         may_stop = result["trial"].number and result["percent"] < 100
-        return self.STOP if may_stop and (behind or time.monotonic() > self._deadline) else self.CONTINUE
+        return self.STOP if may_stop and behind else self.CONTINUE

@@ -27,6 +27,7 @@ class Assignment:
     workers: Workers
     objective: Objective
     search: Location
+    deadline: float  # by `time.monotonic` on the driver's node, where every trial's driver runs too
 
 
 class TrialRunner(tune.Trainable):
@@ -80,15 +81,20 @@ def _run(assignment: Assignment) -> Generator[Trial, None, None]:
             )
             yield trial
 
+    paused = False
     try:
         with closing(run_job(assignment.job, lambda: assignment.workers, Clock("trial"))) as reports:
             for metrics in reports:
                 if metrics.task == TASKS["whole"] and metrics.saved_epochs > len(trial.scores):
                     yield from new_epochs()
-        yield from new_epochs()
-        if len(trial.scores) < trial.epochs:
+                # Closing the job saves a checkpoint. The first trial goes on, since the rest are measured against it.
+                if paused := bool(trial.number and metrics.task) and time.monotonic() > assignment.deadline:
+                    break
+        if not paused:
+            yield from new_epochs()
+        if len(trial.scores) < trial.epochs and not paused:
             raise CxrError(f"{stage.history_file} is damaged. Delete {stage.folder} to train that stage again.")
-        trial = replace(trial, status="finished")
+        trial = replace(trial, status="paused" if paused else "finished")
     except CxrError as error:
         trial = replace(trial, status="diverged" if isinstance(error, Diverged) else "failed", reason=str(error))
     yield replace(trial, seconds=time.monotonic() - started)

@@ -115,3 +115,15 @@ def test_a_cluster_that_is_not_there_is_said_plainly(here):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("Error: No Ray job server answers")
+
+
+def test_the_study_s_own_code_travels_with_it(here, tmp_path_factory):
+    (here / "mine.py").write_text("def loss(logits, labels): ...")
+    for words, study in (
+        (("run",), "study.yaml"),
+        (("compare", "--vary", "recipe=default,paper"), "studies/0/chest.yaml"),
+    ):
+        packed(*words, "site/chest.yaml", "loss.function=mine:loss").write(there := tmp_path_factory.mktemp("there"))
+        function = load_study(there / study).loss.function
+        assert (function.source, function.public_name) == ("def loss(logits, labels): ...", "mine:loss")
+        assert Path(function.file.uri).is_relative_to(there)

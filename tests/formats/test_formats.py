@@ -52,7 +52,7 @@ def test_the_same_settings_find_a_checkpoint_and_go_on_from_it(storage, expected
     cohort, stage = open_cohort(storage), stage_of(storage, expected["settings"])
     adopt_stage(stage)
     state = checkpoint.load_state(stage)
-    learner = Learner(stage, cohort.findings, ALONE, steps=1)
+    learner = Learner(stage, cohort.findings, ALONE, 1)
     learner.restore(state.learner)
     torch.testing.assert_close(learner.state(), state.learner, rtol=0, atol=0)
 

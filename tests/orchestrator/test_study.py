@@ -129,3 +129,24 @@ def test_a_larger_batch_brings_its_rate_and_warm_up_unless_they_are_given(load):
     assert schedule("train.whole.batch_size=128") == (1.4e-3, 0.2)
     assert schedule("train.whole={batch_size: 128, learning_rate: 1e-4, warm_up: 0.1}") == (1e-4, 0.1)
     assert schedule("train.whole.batch_size=128", "recipe=paper") == (5e-5, None)
+
+
+def test_a_backbone_and_named_weights_bring_their_own_defaults(load):
+    small, rad_dino = load("model.backbone=vit_small_patch14_dinov2"), load("model.weights=rad-dino")
+    assert (small.model.image_size, small.train.whole.learning_rate, small.train.whole.epochs) == (518, 6e-5, 8)
+    assert load("model.backbone=swin_base_patch4_window12_384").model.image_size == 384
+    assert (rad_dino.model.backbone, rad_dino.model.normalisation) == ("vit_base_patch14_dinov2", (0.5307, 0.2583))
+    assert rad_dino.train == small.train
+    assert load("model.weights=rad-dino", "model.image_size=252").model.image_size == 252
+    assert load("recipe=paper").model.backbone == "resnet50"
+    with pytest.raises(InputError, match=r"Remove model\.backbone"):
+        load("model.weights=rad-dino", "model.backbone=resnet18")
+
+
+def test_own_code_is_found_beside_the_study(load, tmp_path):
+    (tmp_path / "study/mine.py").write_text("raise SystemExit('reading a study runs nothing')")
+    assert load(text=PLAIN + "loss: {function: 'mine:loss'}").loss.function.file.uri == str(tmp_path / "study/mine.py")
+    with pytest.raises(InputError, match=r"loss\.function: there is no file .*mine\.py"):
+        load("loss.function=mine:loss")
+    with pytest.raises(InputError, match="module:function"):
+        load("loss.function=focl")

@@ -54,7 +54,7 @@ class Private:
         self._splits(settings).write_bytes(json.dumps(splits).encode())
 
     def _splits(self, settings: SplitSettings) -> Location:
-        return self.folder / "splits" / f"{fingerprint(settings.model_dump())}.json"
+        return self.folder / "splits" / f"{fingerprint(settings.model_dump(exclude={'folds'}))}.json"
 
     def tables(self, study: str) -> Location:
         """The folder of the tables that the study's latest ingest wrote."""

@@ -24,6 +24,7 @@ class SplitSettings(Settings):
     validation: float = Field(0.1, ge=0, le=1)
     test: float = Field(0.2, ge=0, le=1)
     seed: int = 0
+    folds: int | None = Field(None, ge=2, le=20, description="Cross-validate within train and validation.")
 
     @model_validator(mode="after")
     def _add_up(self) -> Self:

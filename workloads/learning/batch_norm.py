@@ -11,7 +11,8 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 
 
 def has_batch_norm(network: nn.Module) -> bool:
-    return any(isinstance(module, BATCH_NORMS) for module in network.modules())
+    """One that learns."""
+    return any(isinstance(module, BATCH_NORMS) and module.training for module in network.train().modules())
 
 
 def freeze_statistics(network: nn.Module) -> None:

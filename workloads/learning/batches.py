@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
 from workloads.learning.crops import Crop
 from workloads.learning.sampling import Example
@@ -18,19 +19,20 @@ MASK_STRIDE = 4  # pixels of the stored image to a cell of a lesion's mask
 REQUESTS = 32  # in flight at once, so that a storage's latency does not show
 IMAGES_AHEAD = 128
 
+Source = Callable[[Case], Callable[[], np.ndarray]]  # reads an image's array, and returns what decodes it
 Fetches = Mapping[str, Future[Callable[[], np.ndarray]]]  # by image id
 T = TypeVar("T")
 
 
 class Batch(NamedTuple):
-    pixels: Tensor  # images x side x side, as stored
+    pixels: Tensor  # images x side x side, as stored; or their cached features
     crops: Tensor
     labels: Tensor  # images x findings; NaN is unknown
     masks: Tensor  # images x findings x cells x cells, of the whole image; empty where nothing is drawn
 
 
 def read_ahead(
-    cohort: Cohort, groups: Iterable[Sequence[Example]], device: torch.device, half: bool = False
+    cohort: Cohort, groups: Iterable[Sequence[Example]], device: torch.device, source: Source | None = None
 ) -> Iterator[Batch]:
     """One batch on the device for each group, in order. Many threads fetch far ahead, and a few decode just ahead."""
     threads, pin = (4, True) if device.type == "cuda" else (1, False)
@@ -38,16 +40,30 @@ def read_ahead(
 
     def fetch(group: Sequence[Example]) -> tuple[Sequence[Example], Fetches]:
         cases = [each.case for each in group] + [each.transplant.donor for each in group if each.transplant]
-        return group, {case.image_id: fetchers.submit(cohort.fetch, case, half) for case in cases}
+        return group, {case.image_id: fetchers.submit(source or cohort.fetch, case) for case in cases}
 
     try:
         fetched = _ahead(map(fetch, groups), IMAGES_AHEAD, lambda each: len(each[0]))
-        decoded = (decoders.submit(_decode, cohort, *each, half, pin) for each in fetched)
+        decoded = (decoders.submit(_decode, cohort, *each, pin) for each in fetched)
         for batch in _ahead(decoded, threads + 1, lambda each: 1):
             yield Batch(*(tensor.to(device, non_blocking=True) for tensor in batch.result()))
     finally:
         for pool in fetchers, decoders:
             pool.shutdown(cancel_futures=True)
+
+
+def group_size(side: int, device: torch.device) -> int:
+    """Images to score at once: enough to fill a GPU, or few enough to stay in a processor's cache."""
+    return max((2**23 if device.type == "cuda" else 2**19) // side**2, 1)
+
+
+def in_groups(examples: Sequence[Example], cohort: Cohort, device: torch.device) -> list[Sequence[Example]]:
+    size = group_size(cohort.image_size, device)
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def whole_images(cases: Sequence[Case], cohort: Cohort, device: torch.device) -> list[Sequence[Example]]:
+    return in_groups([Example(case, Crop(), case.labels) for case in cases], cohort, device)
 
 
 def _ahead(items: Iterable[T], limit: int, size: Callable[[T], int]) -> Iterator[T]:
@@ -62,12 +78,12 @@ def _ahead(items: Iterable[T], limit: int, size: Callable[[T], int]) -> Iterator
     yield from started
 
 
-def _decode(cohort: Cohort, examples: Sequence[Example], fetches: Fetches, half: bool, pin: bool) -> Batch:
-    side, cells = cohort.image_size // (2 if half else 1), cohort.image_size // MASK_STRIDE
-    pixels = torch.empty((len(examples), side, side), dtype=torch.uint16, pin_memory=pin)
+def _decode(cohort: Cohort, examples: Sequence[Example], fetches: Fetches, pin: bool) -> Batch:
+    first, cells = fetches[examples[0].case.image_id].result()(), cohort.image_size // MASK_STRIDE
+    pixels = torch.empty((len(examples), *first.shape), dtype=getattr(torch, first.dtype.name), pin_memory=pin)
     masks = torch.zeros((len(examples), len(cohort.findings), cells, cells), dtype=torch.bool, pin_memory=pin)
     for example, image, mask in zip(examples, pixels.numpy(), masks.numpy(), strict=True):
-        image[:] = fetches[example.case.image_id].result()()
+        image[:] = first if example is examples[0] else fetches[example.case.image_id].result()()
         if example.transplant:
             blend(image, fetches[example.transplant.donor.image_id].result()(), example.transplant.place)
         for lesion in example.lesions:

@@ -70,17 +70,26 @@ def patch_crop(lesion: Lesion, augmentation: Augmentation, random: np.random.Gen
     return crop._replace(x=x + cos * along - sin * down, y=y + sin * along + cos * down, side=side)
 
 
-def render(pixels: Tensor, crops: Tensor | None = None, size: int | None = None) -> Tensor:
+def render(
+    pixels: Tensor,
+    crops: Tensor | None = None,
+    size: int | None = None,
+    normalisation: tuple[float, float] | None = None,
+) -> Tensor:
     """Integer images (n x side x side) as the network's input (n x 1 x size x size). No crops is `Crop()`."""
-    images = pixels.unsqueeze(1).float()
-    images -= images.mean((2, 3), keepdim=True)
-    spread = images.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
+    images, size = pixels.unsqueeze(1).float(), size or pixels.shape[-1]
     window = WINDOW if crops is None else crops[:, 5].view(-1, 1, 1, 1)
-    images = images.mul_(GAIN / (window * spread)).clamp_(-GAIN / 2, GAIN / 2)
-    images -= images.mean((2, 3), keepdim=True)
+    if normalisation:
+        low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+        images = ((images - low) / (high - low).clamp_min(1) - normalisation[0]) / normalisation[1] * (WINDOW / window)
+    else:
+        images -= images.mean((2, 3), keepdim=True)
+        spread = images.square().mean((2, 3), keepdim=True).sqrt().clamp_min(1e-3)
+        images = images.mul_(GAIN / (window * spread)).clamp_(-GAIN / 2, GAIN / 2)
+        images -= images.mean((2, 3), keepdim=True)
     if crops is None:
-        return images
-    images = warp(images, crops, size or pixels.shape[-1])
+        return images if size == pixels.shape[-1] else functional.interpolate(images, (size, size), mode="bilinear")
+    images = warp(images, crops, size)
     return images.lerp(_blur(images), -crops[:, 6].view(-1, 1, 1, 1))
 
 

@@ -12,10 +12,10 @@ import torch
 from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.learning import hardware
-from workloads.learning.batches import blank_batch
+from workloads.learning.batches import blank_batch, group_size
 from workloads.learning.learner import Learner
 from workloads.learning.sampling import Sampler
-from workloads.learning.scoring import group_size, infer
+from workloads.learning.scoring import infer
 from workloads.learning.stage import Stage
 from workloads.learning.world import World
 
@@ -57,6 +57,7 @@ class Speed:
 
     device: str
     parameters: int
+    feature_bytes: float  # of an image
     training: dict[int, float]  # for an image, by its side
     update: float  # for the optimiser's step
     scoring: float  # for a whole image
@@ -96,10 +97,12 @@ def time_steps(stages: Sequence[Stage], findings: Sequence[str], world: World, w
     def score(images: int, side: int) -> None:
         infer(learner.network, blank_batch(images, 1, side, world.device).pixels)
 
+    shape = learner.network.description
     sides = {min(each.side(1) for each in stages), size}
     return Speed(
         hardware.describe(world.device),
         sum(each.numel() for each in learner.network.parameters()),
+        2 * (size / shape.stride) ** 2 * (shape.channels[-1] + 4 * sum(shape.channels[:-1])),
         {side: an_image(learner.rehearse, side, learner.micro_batches.largest) for side in sides},
         timed(partial(learner.update, 0)),
         an_image(score, size, group_size(size, world.device)),

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import platform
+from contextlib import AbstractContextManager
 from functools import cache
 
 import torch
@@ -59,6 +60,10 @@ def mixed_precision(device: torch.device, one_cell: bool = False) -> torch.autoc
     """`one_cell`: the backbone shrinks these images to 1 x 1, where a strided bf16 convolution on CPU is wrong."""
     dtype = torch.float32 if one_cell and device.type == "cpu" else precision(device)
     return torch.autocast(device.type, None if dtype == torch.float32 else dtype, dtype != torch.float32)
+
+
+def without_tf32() -> AbstractContextManager[None]:
+    return torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False)
 
 
 def describe(device: torch.device) -> str:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,16 +15,17 @@ from torch import Tensor
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.nn.parallel import DistributedDataParallel
 
+from workloads.errors import InputError
 from workloads.learning import hardware
 from workloads.learning.batch_norm import freeze_statistics, share_statistics, statistics_kept
 from workloads.learning.batches import Batch, blank_batch
 from workloads.learning.checkpoint import Tensors, named, part, snapshot
-from workloads.learning.crops import render, warp
-from workloads.learning.loss import label_loss, map_loss
+from workloads.learning.crops import warp
+from workloads.learning.loss import label_loss, loss_function, map_loss
 from workloads.learning.memory import fit_to_memory
 from workloads.learning.micro_batches import cut
 from workloads.learning.network import Network, Output
-from workloads.learning.optimiser import make_optimiser
+from workloads.learning.optimiser import TRANSFORMER_GRADIENT_NORM, make_optimiser, trains_a_transformer
 from workloads.learning.sampling import Example
 from workloads.learning.stage import Stage
 from workloads.learning.world import T, World
@@ -36,11 +38,16 @@ class Learner:
         self.network = Network(stage.model, len(findings), None if stage.previous else stage.pretrained)
         if stage.previous:
             self.network.load(stage.previous)
+        elif stage.pretrained and stage.parent_findings:
+            self.network.take_heads(stage.pretrained, stage.parent_findings, findings)
         self.network.to(world.device)
         weights = torch.tensor([stage.loss.weights_of(finding) for finding in findings], device=world.device)
         self._class_weights, self._positive_weights = weights.unbind(1)
 
-        self._forward: Callable[[Tensor], Output] = self.network
+        self._loss_function = loss_function(stage.loss.function)
+        self._augment = stage.train.augmentation and stage.train.augmentation.load()
+        self.unflatten: Callable[[Tensor], list[Tensor]] | None = None  # set where batches hold cached features
+        self._forward: Callable[[Tensor | list[Tensor]], Output] = self.network
         self._compiled_sides: set[int] = set()
         self._scaler = torch.GradScaler(enabled=hardware.precision(world.device) == torch.float16)
         if stage.name == "patch":  # so that what cannot fit is refused now, and not hours from now
@@ -51,11 +58,16 @@ class Learner:
 
         self._optimiser = make_optimiser(stage, self.network)
         self._parameters = [each for group in self._optimiser.param_groups for each in group["params"]]
+        if world.size > 1 and not self.network.description.is_pyramid:
+            self._set_aside_unused()
         self._ddp = _data_parallel(self.network, world) if world.size > 1 else None
         self._forward = self._ddp or self.network
         self._compiled_sides = _sides_to_compile(stage, steps_an_epoch, world)
         if self._compiled_sides:
-            self._compiled = torch.compile(render, dynamic=False), torch.compile(self._forward, dynamic=False)
+            self._compiled = (
+                torch.compile(self.network.render, dynamic=False),
+                torch.compile(self._forward, dynamic=False),
+            )
 
     def passes(self, batch: Sequence[T]) -> list[Sequence[T]]:
         """This worker's micro-batches of a batch. Every worker has equally many."""
@@ -71,6 +83,9 @@ class Learner:
     def update(self, rate: float) -> None:
         for group in self._optimiser.param_groups:
             group["lr"] = rate * group["share"]
+        if trains_a_transformer(self.network):
+            self._scaler.unscale_(self._optimiser)
+            torch.nn.utils.clip_grad_norm_(self._parameters, TRANSFORMER_GRADIENT_NORM)
         self._scaler.step(self._optimiser)
         self._scaler.update()
 
@@ -94,15 +109,33 @@ class Learner:
             self._scaler.scale(self._loss(batch, side, torch.ones_like(self._class_weights))).backward()
 
     def _loss(self, batch: Batch, side: int, known: Tensor) -> Tensor:
-        draw, forward = self._compiled if side in self._compiled_sides else (render, self._forward)
-        images = draw(batch.pixels, batch.crops, side)
-        with hardware.mixed_precision(self._world.device, one_cell=side <= self.network.stride):
-            logits, maps, _ = forward(images)
-        loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights)
+        render, forward = self._compiled if side in self._compiled_sides else (self.network.render, self._forward)
+        given = self.unflatten(batch.pixels) if self.unflatten else render(batch.pixels, batch.crops, side)
+        masks = None
+        if self._augment:
+            given, masks = self._augmented(given, warp(batch.masks.float(), batch.crops, given[0].shape[-1]))
+        with hardware.mixed_precision(self._world.device, one_cell=side <= self.network.description.stride):
+            logits, maps, _ = forward(given)
+        loss = label_loss(logits, batch.labels, known, self._class_weights, self._positive_weights, self._loss_function)
         if weight := self._stage.loss.map_weight:
-            masks = warp(batch.masks.float(), batch.crops, 4 * maps.shape[-1])
+            masks = warp(batch.masks.float(), batch.crops, 4 * maps.shape[-1]) if masks is None else masks
             loss = loss + weight * map_loss(maps, masks, self._class_weights, self._stage.schedule.batch_size)
         return loss
+
+    def _augmented(self, *given: Any) -> tuple[Tensor, Tensor]:
+        changed = self._augment and self._augment(*given)
+        if not isinstance(changed, tuple) or [getattr(each, "shape", 0) for each in changed] != [
+            g.shape for g in given
+        ]:
+            raise InputError("train.augmentation must return `images, masks`, each in the shape that it was given.")
+        return changed
+
+    def _set_aside_unused(self) -> None:
+        """DDP would wait for the gradients of layers that only the backbone's own classifier used."""
+        self.rehearse(2, min(self._stage.side(1), 64))
+        for parameter in self._parameters:
+            parameter.requires_grad_(parameter.grad is not None)
+        self.network.zero_grad()
 
     def training_network(self) -> Network:
         self.network.train()

@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,13 @@ from workloads.cohort.store import Cohort
 from workloads.errors import Diverged, HardwareError, Stopped
 from workloads.evaluation.history import Epoch, History, best_of
 from workloads.learning import hardware
-from workloads.learning.batches import Batch, read_ahead
+from workloads.learning.batches import Batch, Source, read_ahead
 from workloads.learning.checkpoint import EpochTotals, Saver, State, Tensors, load_state, snapshot
+from workloads.learning.features import Features
 from workloads.learning.learner import Learner
 from workloads.learning.optimiser import learning_rate
 from workloads.learning.sampling import Sampler
-from workloads.learning.scoring import quick_logits
+from workloads.learning.scoring import Advance, quick_logits
 from workloads.learning.stage import Stage
 from workloads.learning.validation import selection_score, steady_auc, validate
 from workloads.learning.world import World
@@ -46,12 +48,18 @@ Listener = Callable[[Progress], bool]
 """Called on every worker every few steps. If it answers True on any, all stop at a checkpoint."""
 
 
-def train_stage(stage: Stage, cohort: Cohort, world: World, listener: Listener = lambda progress: False) -> None:
-    """Leave the stage's best weights and its history in its folder."""
+def train_stage(
+    stage: Stage,
+    cohort: Cohort,
+    world: World,
+    listener: Listener = lambda progress: False,
+    advance: Advance = lambda done, total: None,
+) -> None:
+    """Leave the stage's best weights and its history in its folder. `advance` follows a frozen backbone's one pass."""
     if not world.any(world.leads and stage.weights.exists()):
         hardware.prepare(world.device)
         try:
-            _Loop(stage, cohort, world, listener).run()
+            _Loop(stage, cohort, world, listener).run(advance)
         except torch.OutOfMemoryError as error:
             raise HardwareError(
                 "The GPU ran out of memory, although the largest step fitted at the start. If no other process uses "
@@ -65,6 +73,8 @@ class _Loop:
         self.sampler = Sampler(stage, cohort)
         self.steps = self.sampler.steps * stage.schedule.epochs
         self.learner = Learner(stage, cohort.findings, world, self.sampler.steps)
+        self.features = Features(self.learner.network, cohort) if stage.model.freeze else None
+        self.learner.unflatten = self.features.unflatten if self.features else None
         self.state = load_state(stage) or State(History(stage.name, hardware.describe(world.device)))
         if self.learner.micro_batches.batch_norm == "frozen":
             self.state.history = replace(self.state.history, frozen_batch_norm=True)
@@ -73,7 +83,10 @@ class _Loop:
         self.saver, self.saved_at = Saver(stage), time.monotonic()
         self.validation_auc: float | None = None
 
-    def run(self) -> None:
+    def run(self, advance: Advance) -> None:
+        if self.features:
+            cases = [*self.stage.cases(self.cohort, "train"), *self.stage.cases(self.cohort, "validation")]
+            self.features.compute(cases, self.world, advance)
         try:
             while (number := len(self.state.history.epochs) + 1) <= self.stage.schedule.epochs:
                 self.train_epoch(number)
@@ -93,10 +106,11 @@ class _Loop:
         totals = self.state.totals
         batches = self.sampler.batches(number)[totals.steps :]
         passes = (each for batch in batches for each in self.learner.passes(batch))
-        loaded = _timed(read_ahead(self.cohort, passes, self.world.device, self.stage.reads_halves(number)), totals)
+        loaded = _timed(read_ahead(self.cohort, passes, self.world.device, self.source(number)), totals)
         losses, since = [], time.monotonic()
         for batch in batches:
             rate = learning_rate(self.stage, self.step, self.steps)
+            torch.manual_seed(hash((self.stage.seed, self.step, self.world.rank)))  # so that a resume draws the same
             losses.append(self.learner.step(batch, loaded, self.stage.side(number), rate))
             totals.steps += 1
             # The first step is reported too, so that a slow machine says at once how long it will take.
@@ -107,6 +121,9 @@ class _Loop:
             totals.seconds += time.monotonic() - since
             self.check_in()
             losses, since = [], time.monotonic()
+
+    def source(self, epoch: int) -> Source:
+        return self.features.fetch if self.features else partial(self.cohort.fetch, half=self.stage.reads_halves(epoch))
 
     def check_in(self) -> None:
         totals = self.state.totals
@@ -122,8 +139,8 @@ class _Loop:
 
     def validate(self, number: int) -> tuple[Epoch, np.ndarray]:
         started, examples, totals = time.monotonic(), self.sampler.validation, self.state.totals
-        side, half = self.stage.side(number), self.stage.reads_halves(number)
-        logits = quick_logits(self.learner.agreed(), self.cohort, examples, side, self.world, half)
+        side, source = self.stage.side(number), self.source(number)
+        logits = quick_logits(self.learner.agreed(), self.cohort, examples, side, self.world, source, self.features)
         self.finite(float(logits.sum()))
         centres = np.array([example.case.centre for example in examples])
         labels = np.array([example.labels for example in examples], np.float32).reshape(logits.shape)

@@ -60,7 +60,7 @@ def runs_out(network: Network, step: Callable[[], object], device: torch.device)
 
 def activation_bytes(network: Network, side: int, device: torch.device) -> float:
     """What one image makes autograd keep, scaled up from a small picture so that measuring cannot run out."""
-    probe = 128
+    probe = network.description.side(128)
 
     def kept(images: int) -> int:
         storages = {}
@@ -74,7 +74,7 @@ def activation_bytes(network: Network, side: int, device: torch.device) -> float
         return sum(storage.nbytes() for storage in storages.values())
 
     network.set_checkpointing(False)
-    return max(kept(2) - kept(1), 1) * (side / probe) ** 2
+    return max(kept(2) - kept(1), 1) * (network.description.side(side) / probe) ** 2
 
 
 def total_memory(world: World) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 from workloads.errors import InputError, require_format, suggestion
 from workloads.evaluation.operating import OperatingPoints
 from workloads.fingerprint import fingerprint
-from workloads.learning.recipe import ModelSettings
+from workloads.learning.recipe import SOURCES, ModelSettings
 from workloads.storage import Location
 
 FORMAT_VERSION = 1
@@ -23,6 +23,7 @@ PREPROCESSING = {
     "resize": "the whole image to image_size x image_size, each axis apart",
     "window": "3.5 standard deviations wide about the image's mean, scaled to a range of 4, less its new mean",
 }
+MIN_MAX = {"window": "scaled to 0..1, less the first number of `normalisation`, and divided by the second"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class SavedModel:
     operating_points: OperatingPoints
     cohort: str  # the fingerprint of the cohort that it learnt from
     centres: tuple[str, ...]  # that it learnt from
+    lineage: tuple[str, ...] = ()  # sentences on the weights that it began with, and on theirs
 
     @property
     def findings(self) -> tuple[str, ...]:
@@ -52,7 +54,7 @@ class SavedModel:
     def fingerprint(self) -> str:
         """Changes with anything that could change a prediction, and not with where the folder is."""
         weights = hashlib.sha256(self.weights.read_bytes()).hexdigest()
-        return fingerprint(weights, self.network.model_dump(exclude={"weights"}), self.operating_points.to_json())
+        return fingerprint(weights, self.network.model_dump(exclude=SOURCES), self.operating_points.to_json())
 
     def seen(self) -> set[str]:
         """The ids and pseudonyms of the images and patients that had a say in it, on which it must not be judged."""
@@ -63,18 +65,19 @@ class SavedModel:
             )
         return set((self.folder / SEEN).read_bytes().decode().split())
 
-    def save(self, weights: Location, seen: Iterable[str], card: str) -> None:
-        self.weights.write_bytes(weights.read_bytes())
+    def save(self, weights: bytes, seen: Iterable[str], card: str) -> None:
+        self.weights.write_bytes(weights)
         (self.folder / SEEN).write_bytes("".join(f"{image_id}\n" for image_id in seen).encode())
         (self.folder / CARD).write_bytes(card.encode())
         description = {
             "format_version": FORMAT_VERSION,
             "findings": self.findings,
-            "network": self.network.model_dump(exclude={"weights"}),
-            "preprocessing": PREPROCESSING,
+            "network": self.network.model_dump(exclude=SOURCES),
+            "preprocessing": PREPROCESSING | (MIN_MAX if self.network.normalisation else {}),
             "operating_points": self.operating_points.to_json(),
             "cohort": self.cohort,
             "centres": self.centres,
+            "lineage": self.lineage,
         }
         (self.folder / DESCRIPTION).write_json(description)
 
@@ -90,7 +93,8 @@ class SavedModel:
             if missing := [name for name in FILES if not (folder / name).exists()]:
                 raise InputError(f"{folder} has no {missing[0]}. Copy the whole model folder.")
             network, points = ModelSettings(**saved["network"]), OperatingPoints.parse(saved["operating_points"])
-            return SavedModel(folder, network, points, saved["cohort"], tuple(saved["centres"]))
+            centres, lineage = tuple(saved["centres"]), tuple(saved.get("lineage", ()))
+            return SavedModel(folder, network, points, saved["cohort"], centres, lineage)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"{folder} has no {DESCRIPTION}. Give the `model` folder of a finished run.") from error
         except (ValueError, KeyError, TypeError) as error:

@@ -1,18 +1,18 @@
 """A backbone with a 1 x 1 convolution on top, so one forward pass gives scores, maps and an embedding."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
-from io import BytesIO
-from pickle import UnpicklingError
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import safetensors.torch
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from workloads.errors import Damaged, InputError, suggestion
+from workloads.errors import Damaged
+from workloads.learning.backbone import build_backbone
+from workloads.learning.crops import render
 from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
@@ -31,28 +31,53 @@ class Output(NamedTuple):
 class Network(nn.Module):
     def __init__(self, settings: ModelSettings, findings: int, pretrained: Location | None = None) -> None:
         super().__init__()
-        self.pooling, self.local_contrast = settings.pooling, settings.local_contrast
-        self.backbone = _backbone(settings.backbone, pretrained)
-        finer, last = self.backbone.feature_info.channels()  # type: ignore[union-attr,operator]
-        self.stride: int = self.backbone.feature_info.reduction()[-1]  # type: ignore[union-attr,operator]
-        self.head = _scorer(last, findings, spread=0.01)
-        self.fine_head = _scorer(finer, findings, spread=0) if settings.fine_map else None
+        self.settings = settings
+        self.backbone, self.description = build_backbone(settings, pretrained)
+        self.backbone.requires_grad_(not settings.freeze)
+        channels = self.description.channels
+        self.head = _scorer(channels[-1], findings, spread=0.01)
+        # Without a finer stage, each of the last cells scores its own four quarters.
+        fine = findings if self.description.is_pyramid else 4 * findings
+        self.fine_head = _scorer(channels[0], fine, spread=0) if settings.fine_map else None
         self.to(memory_format=torch.channels_last)
 
-    def forward(self, images: Tensor) -> Output:
-        if self.local_contrast:
+    def render(self, pixels: Tensor, crops: Tensor | None = None, side: int | None = None) -> Tensor:
+        """Stored pixels as this network's input, at a side that it can take."""
+        valid = self.description.side(side or pixels.shape[-1])
+        return render(pixels, crops, valid, self.settings.normalisation)
+
+    def forward(self, given: Tensor | list[Tensor]) -> Output:
+        """From images, or from their `features`."""
+        return self.read_out(given if isinstance(given, list) else self.features(given))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.settings.freeze:
+            self.backbone.eval()
+        return self
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        if self.settings.local_contrast:
             images = (images - SHADING_REMOVED * _shading(images)) * CONTRAST_GAIN
-        finer, last = self.backbone(images.contiguous(memory_format=torch.channels_last))
+        if self.description.gain != 1:
+            images = images * self.description.gain
+        found = self.description.features(self.backbone, images.contiguous(memory_format=torch.channels_last))
+        found = found if self.fine_head else found[-1:]
+        return [each.half() for each in found] if self.settings.freeze else found  # as they are cached
+
+    def read_out(self, features: Sequence[Tensor]) -> Output:
         # The head is tiny, and half precision would tie the scores of different images.
-        with torch.autocast(images.device.type, enabled=False):
-            last = last.float()
+        with torch.autocast(features[0].device.type, enabled=False):
+            last = features[-1].float()
             maps = self.head(last)
             if self.fine_head is not None:
-                maps = self.fine_head(finer.float()) + functional.interpolate(maps, finer.shape[-2:], mode="bilinear")
+                fine = self.fine_head(features[0].float())
+                fine = fine if self.description.is_pyramid else functional.pixel_shuffle(fine, 2)
+                maps = fine + functional.interpolate(maps, fine.shape[-2:], mode="bilinear")
             return Output(self._pool(maps.flatten(2)), maps, last.mean((2, 3)))
 
     def _pool(self, cells: Tensor) -> Tensor:
-        if self.pooling == "average":
+        if self.settings.pooling == "average":
             return cells.mean(2)
         return ((SHARPNESS * cells).logsumexp(2) - math.log(cells.shape[2])) / SHARPNESS
 
@@ -62,10 +87,47 @@ class Network(nn.Module):
             self.backbone.set_grad_checkpointing(enable)  # type: ignore[operator]
 
     def load(self, file: Location) -> None:
-        try:
-            self.load_state_dict(safetensors.torch.load(file.read_bytes()))
-        except safetensors.SafetensorError as error:
-            raise Damaged(f"{file} is damaged. Copy it again, or repeat the command that made it.") from error
+        self.load_state_dict(read_tensors(file))
+
+    @torch.no_grad()
+    def take_heads(self, parent: Location, theirs: Sequence[str], own: Sequence[str]) -> None:
+        """Those of the findings that the parent also has. Of an ensemble, the first member's."""
+        given = {key.removeprefix("members.0."): each for key, each in read_tensors(parent).items()}
+        for key, tensor in self.named_parameters():
+            if not key.startswith("backbone.") and key in given:
+                for finding in set(own) & set(theirs):
+                    tensor.chunk(len(own))[own.index(finding)].copy_(
+                        given[key].chunk(len(theirs))[theirs.index(finding)]
+                    )
+
+
+class Ensemble(nn.Module):
+    """The networks of several folds as one, with the mean of their logits and maps."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        super().__init__()
+        self.members, self.render = nn.ModuleList(members), members[0].render
+        self.shared = members[0].features if members[0].settings.freeze else None  # then all have one backbone
+
+    def forward(self, images: Tensor) -> Output:
+        given = self.shared(images) if self.shared else images
+        outputs = [member(given) for member in self.members]
+        return Output(*(torch.stack(each).mean(0) for each in zip(*outputs, strict=True)))
+
+
+def load_network(settings: ModelSettings, findings: int, file: Location) -> Network | Ensemble:
+    tensors = read_tensors(file)
+    members = {key.split(".")[1] for key in tensors if key.startswith("members.")}
+    network = Ensemble([Network(settings, findings) for _ in members]) if members else Network(settings, findings)
+    network.load_state_dict(tensors)
+    return network
+
+
+def read_tensors(file: Location) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load(file.read_bytes())
+    except safetensors.SafetensorError as error:
+        raise Damaged(f"{file} is damaged. Copy it again, or repeat the command that made it.") from error
 
 
 def _shading(images: Tensor) -> Tensor:
@@ -82,53 +144,3 @@ def _scorer(channels: int, findings: int, spread: float) -> nn.Conv2d:
     nn.init.normal_(layer.weight, std=spread)
     nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
     return layer
-
-
-def _backbone(name: str, pretrained: Location | None) -> nn.Module:
-    # Only plain names: timm would fetch a name such as "hf-hub:..." from each worker.
-    if ":" in name or not timm.is_model(name):
-        raise InputError(f"model.backbone: timm has no {name!r}. {suggestion(name, timm.list_models())[:200]}")
-    weights = _read_weights(pretrained) if pretrained else None
-    source = None if weights is None else {"state_dict": dict(weights)}
-    try:
-        backbone = timm.create_model(
-            name,
-            pretrained=bool(source),
-            pretrained_cfg_overlay=source,
-            in_chans=1,
-            features_only=True,
-            out_indices=(-2, -1),
-        )
-    except (RuntimeError, KeyError) as error:
-        cause = " ".join(str(error).split())[:300]
-        if source:
-            raise InputError(
-                f"model.weights do not fit {name}: {cause}... Give that backbone's own weights."
-            ) from error
-        raise InputError(f"model.backbone: {name} gives no feature maps ({cause}). Try resnet50.") from error
-    if hasattr(getattr(backbone, "model", backbone), "patch_embed"):
-        raise InputError(f"model.backbone: {name} is a transformer. Choose a convolutional network.")
-    # timm loads some families leniently, which would make the wrong file a random start.
-    if weights is not None and not _were_loaded(weights, backbone):
-        raise InputError(f"model.weights do not fit {name}: its layers have other names. Give timm's weights for it.")
-    return backbone
-
-
-def _were_loaded(weights: dict[str, Tensor], backbone: nn.Module) -> bool:
-    """Whether every kernel came from the file, but the first, which is summed over colours. Names may differ."""
-    given = {tuple(each.flatten()[:8].tolist()) for each in weights.values()}
-    _, *kernels = (each for each in backbone.parameters() if each.ndim == 4)
-    return all(tuple(each.flatten()[:8].tolist()) in given for each in kernels)
-
-
-def _read_weights(file: Location) -> dict[str, Tensor]:
-    data = file.read_bytes()
-    try:
-        if data[8:9] == b"{":
-            return safetensors.torch.load(data)
-        saved = torch.load(BytesIO(data), map_location="cpu", weights_only=True)
-        return timm.models.clean_state_dict(saved.get("state_dict", saved))
-    except (safetensors.SafetensorError, UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
-        raise InputError(
-            "model.weights is damaged, or holds more than tensors. Give a safetensors file or a PyTorch state dict."
-        ) from error

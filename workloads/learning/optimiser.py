@@ -1,10 +1,11 @@
 """The two optimisers, and their learning rates as plain functions of the step, which a resume need not save."""
 
 import math
-from itertools import pairwise
+from collections import defaultdict
 
 import torch
 
+from workloads.learning.defaults import is_transformer
 from workloads.learning.network import Network
 from workloads.learning.recipe import WARM_UP
 from workloads.learning.stage import Stage
@@ -12,8 +13,8 @@ from workloads.learning.stage import Stage
 SGD_MOMENTUM = 0.9
 SGD_DECAY = 5e-5  # Keras's decay of the rate, which is not weight decay
 WEIGHT_DECAY = 0.05
-# AdamW's rate for each quarter of the backbone, from the input on: ImageNet's early layers need the least change.
-RATE_SHARES = (0.35, 0.5, 0.7, 1.0)
+TRANSFORMER_HEAD_SHARE = 16  # a new head must learn much faster than a pretrained transformer may change
+TRANSFORMER_GRADIENT_NORM = 5.0
 
 
 def make_optimiser(stage: Stage, network: Network) -> torch.optim.Optimizer:
@@ -24,10 +25,19 @@ def make_optimiser(stage: Stage, network: Network) -> torch.optim.Optimizer:
         # Fused SGD leaves its momentum uninitialised when fp16 scaling makes it skip the first step.
         optimiser.state.update({each: {"momentum_buffer": torch.zeros_like(each)} for each in parameters})
         return optimiser
-    quarter = len(list(network.backbone.parameters())) // len(RATE_SHARES)
-    bounds = pairwise([*(i * quarter for i in range(len(RATE_SHARES))), len(parameters)])  # the head comes last
-    groups = [{"params": parameters[a:b], "share": share} for (a, b), share in zip(bounds, RATE_SHARES, strict=True)]
-    return torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+    shares = dict(zip(network.backbone.parameters(), network.description.rate_shares(network.backbone), strict=True))
+    groups = defaultdict(list)
+    for each in parameters:
+        if trains_a_transformer(network):
+            groups[shares.get(each, TRANSFORMER_HEAD_SHARE), WEIGHT_DECAY * (each.squeeze().ndim > 1)].append(each)
+        else:
+            groups[shares.get(each, 1.0), WEIGHT_DECAY].append(each)
+    described = [{"params": own, "share": share, "weight_decay": decay} for (share, decay), own in groups.items()]
+    return torch.optim.AdamW(described, fused=True)
+
+
+def trains_a_transformer(network: Network) -> bool:
+    return is_transformer(network.settings.backbone) and not network.settings.freeze
 
 
 def learning_rate(stage: Stage, step: int, steps: int) -> float:

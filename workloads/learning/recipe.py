@@ -1,43 +1,85 @@
 """The settings of the network, its training and its loss. A recipe is only a set of defaults for them."""
 
-import math
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+)
 
+from workloads.learning.own_code import OwnFunction
 from workloads.settings import Settings, locate
 
 Weight = Annotated[float, Field(ge=0, le=1e6)]
 PositiveWeight = Annotated[float, Field(gt=0, le=1e6)]
 Auto = Literal["auto"]
+AsText = PlainSerializer(str)
+BY_NAME = ("imagenet", "none", "rad-dino")  # any other value of `model.weights` is a file
+LOSSES = ("bce", "focal", "asymmetric")
+SOURCES = {"weights", "start_from"}  # where a network began, which is no part of what it is
+LATER_SETTINGS = ("mask_text", "normalisation", "freeze", "start_from", "augmentation", "function")
 WARM_UP = 0.1  # unless a larger batch or the user says otherwise
 
 
 def _weights(value: object) -> str:
     word = "none" if value is None else str(value).strip().lower()
-    return word if word in ("imagenet", "none") else str(locate(value))
+    return word if word in BY_NAME else str(locate(value))
+
+
+def _model(value: object) -> str | None:
+    """A folder is relative to the study file. Anything else is for MLflow to find."""
+    text = "" if value is None else str(value).strip()
+    return text or None if not text or re.fullmatch(r"(runs|models):/.*|[0-9a-f]{32}", text) else str(locate(value))
+
+
+def _loss(value: object) -> str | OwnFunction:
+    return str(value).strip() if str(value).strip() in LOSSES else OwnFunction.find(value)
 
 
 def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) and value != "all" else value
 
 
-class ModelSettings(Settings):
-    backbone: str = Field("resnet50", description="A convolutional network, by its name in timm.")
+class Section(Settings):
+    @model_serializer(mode="wrap")
+    def _without_unused_additions(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Stored checkpoints and DICOM results are found by a hash of the settings, which was made without those."""
+        return {
+            k: value for k, value in dump(self).items() if k not in LATER_SETTINGS or value not in (None, False, "bce")
+        }
+
+
+class ModelSettings(Section):
+    backbone: str = Field("resnet50", description="Any image backbone, by its name in timm.")
     weights: Annotated[str, PlainValidator(_weights, json_schema_input_type=str)] = Field(
         "imagenet",
-        description="Where training starts: `imagenet`, `none`, or a file of the backbone's weights.",
+        description="Where training starts: `imagenet` (its usual weights in timm), `rad-dino`, `none`, or a file.",
     )
-    image_size: int = Field(1024, ge=32, le=4096, multiple_of=16, description="The side of the square image.")
+    image_size: int = Field(1024, ge=32, le=4096, description="The side of the square image.")
     pooling: Literal["average", "log-sum-exp"] = Field(description="How a finding's map becomes its score.")
-    fine_map: bool = Field(description="Add the backbone's second-last stage, for a map twice as fine.")
+    fine_map: bool = Field(description="Make the map twice as fine as the backbone's last features.")
     local_contrast: bool = Field(False, description="Damp the image's broad shading before the backbone sees it.")
     mask_text: bool = Field(False, description="Cover burned-in text in every image that the network sees.")
+    normalisation: tuple[float, Annotated[float, Field(gt=0)]] | None = Field(
+        None, description="In place of the window: scale each image to 0..1, then use this mean and standard deviation."
+    )
+    freeze: bool = Field(False, description="Train only the head, on features that are computed once.")
+    start_from: Annotated[str | None, PlainValidator(_model, json_schema_input_type=str)] = Field(
+        None, description="A finished run or model to fine-tune, in place of `weights`."
+    )
 
-    @model_serializer(mode="wrap")
-    def _without_unused_masking(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Stored checkpoints and DICOM results are found by a hash of these settings, which was made without it."""
-        return {key: value for key, value in dump(self).items() if key != "mask_text" or value}
+    @field_validator("image_size")
+    @classmethod
+    def _suits_a_grid(cls, size: int) -> int:
+        if size % 16 and size % 14:
+            raise ValueError(f"should be a multiple of 16 or of 14, such as {size // 16 * 16}, not {size}.")
+        return size
 
 
 class Schedule(Settings):
@@ -50,7 +92,7 @@ class Schedule(Settings):
         return self.model_dump(exclude={"warm_up"} if self.warm_up in (None, WARM_UP) else None)
 
 
-class TrainSettings(Settings):
+class TrainSettings(Section):
     workers: Auto | Annotated[int, Field(ge=1, le=4096)] = Field(
         "auto", description="DDP workers. `auto` takes as many GPUs as make a step faster, else one node's cores."
     )
@@ -72,6 +114,12 @@ class TrainSettings(Settings):
     transplant_share: float = Field(
         0, ge=0, le=1, description="The chance that a whole image with no drawn lesion is offered another image's."
     )
+    augmentation: (
+        Annotated[OwnFunction, PlainValidator(OwnFunction.find, json_schema_input_type=str), AsText] | None
+    ) = Field(
+        None,
+        description="Your own `module:function`, which changes images and their masks after the usual augmentation.",
+    )
     keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
     images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
         "auto",
@@ -81,7 +129,10 @@ class TrainSettings(Settings):
     checkpoint_seconds: float = Field(120, ge=0, description="Time between checkpoints within an epoch.")
 
 
-class LossSettings(Settings):
+class LossSettings(Section):
+    function: Annotated[str | OwnFunction, PlainValidator(_loss, json_schema_input_type=str), AsText] = Field(
+        "bce", description="The loss of one label: `bce`, `focal`, `asymmetric`, or your own `module:function`."
+    )
     class_weights: dict[str, Weight] = Field(
         {}, description="Scales a finding's whole loss in the whole-image stage; 1 where not given."
     )
@@ -130,11 +181,3 @@ RECIPES: dict[str, dict[str, Any]] = {
         "loss": {"positive_weight": 1, "map_weight": 0},
     },
 }
-
-
-def for_batch_size(schedule: dict[str, Any], batch_size: int) -> dict[str, Any]:
-    """A larger batch takes fewer, steadier steps. AdamW's rate and warm-up grow with the square root of its size."""
-    if (growth := math.sqrt(batch_size / schedule["batch_size"])) <= 1:
-        return schedule
-    rate = float(f"{schedule['learning_rate'] * growth:.3g}")
-    return schedule | {"learning_rate": rate, "warm_up": round(min(WARM_UP * growth, 0.3), 2)}

@@ -59,7 +59,7 @@ class Sampler:
         drawn = self._draw(random)
         regions = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
         examples = [self._example(region, self._moved(region, random)) for region in regions]
-        if self._stage.name == "whole":
+        if self._stage.name == "whole" and not self._stage.model.freeze:
             examples = [self._transplanted(example, random) for example in examples]
         return [examples[start : start + size] for start in range(0, len(examples), size)]
 
@@ -72,6 +72,8 @@ class Sampler:
         return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
 
     def _moved(self, region: Region, random: np.random.Generator) -> Crop:
+        if self._stage.model.freeze:
+            return Crop()
         if region.around is None:
             return whole_crop(self._augmentation, random)
         return patch_crop(region.around, self._augmentation, random)

@@ -19,7 +19,8 @@ from workloads.cohort.store import Cohort
 from workloads.errors import Damaged, InputError
 from workloads.evaluation.history import History
 from workloads.fingerprint import fingerprint
-from workloads.learning.recipe import LossSettings, ModelSettings, Schedule, TrainSettings
+from workloads.learning.own_code import OwnFunction
+from workloads.learning.recipe import SOURCES, LossSettings, ModelSettings, Schedule, TrainSettings
 from workloads.storage import UNFINISHED, Location
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the s
 SMALLEST_SIDE = 128
 
 ONLY_HOW = {"workers", "images_per_pass", "compile", "checkpoint_seconds"}  # these never change what a stage computes
-_COUNTED_APART = {"centres", "curriculum", "patch", "whole"}
+_COUNTED_APART = {"augmentation", "centres", "curriculum", "patch", "whole"}
 _WHOLE_ONLY = {"small_share", "keep", "transplant_share"}
 
 
@@ -45,6 +46,7 @@ class Stage:
     loss: LossSettings
     pretrained: Location | None  # the backbone's first weights
     previous: Location | None  # the weights that the stage before this one ends with
+    parent_findings: tuple[str, ...] = ()  # where `pretrained` is a finished model, those that its heads score
 
     @property
     def schedule(self) -> Schedule:
@@ -56,7 +58,7 @@ class Stage:
         if self.name == "patch":
             return size // 2
         small_epochs = int(self.train.small_share * self.schedule.epochs)
-        if epoch > small_epochs:
+        if epoch > small_epochs or self.model.freeze:
             return size
         share = SMALL_SIDES[(epoch - 1) * len(SMALL_SIDES) // small_epochs]
         return min(max(round(size * share / 32) * 32, SMALLEST_SIDE), size)
@@ -131,6 +133,7 @@ def plan_stages(
     seed: int,
     pretrained: Location | None,
     root: Location,
+    parent_findings: tuple[str, ...] = (),
 ) -> list[Stage]:
     """The stages to go through, each with a folder under `root`. `pretrained` is named for its content."""
     centres = tuple(centre for centre in cohort.centres if train.centres == "all" or centre in train.centres)
@@ -140,6 +143,8 @@ def plan_stages(
             f"{', '.join(centres)}: no labelled image is in the {'validation' if training else 'train'} split. "
             "Add some, or correct the split."
         )
+    code = [each.key if isinstance(each, OwnFunction) else each for each in (loss.function, train.augmentation)]
+    additions = [*(each != "bce" and each for each in code), parent_findings]
     shared = fingerprint(
         METHOD_VERSION,
         cohort.findings,
@@ -147,7 +152,7 @@ def plan_stages(
         pretrained and pretrained.name,
         network_settings(model),
         train.model_dump(exclude=ONLY_HOW | _COUNTED_APART | _WHOLE_ONLY),
-        False,
+        any(additions) and additions,
     )
     stages: list[Stage] = []
 
@@ -158,10 +163,11 @@ def plan_stages(
         own[name] = getattr(train, name).for_key()
         key = fingerprint(shared, own, weights, list(map(_as_input, cases)), before and before.folder.name)
         previous = before.weights if before else None
-        stages.append(Stage(name, root / f"{name}-{key}", centres, seed, model, train, loss, pretrained, previous))
+        folder = root / f"{name}-{key}"
+        stages.append(Stage(name, folder, centres, seed, model, train, loss, pretrained, previous, parent_findings))
 
     cases = [*training, *validation]
-    if train.curriculum and any(case.lesions for case in training):
+    if train.curriculum and not model.freeze and any(case.lesions for case in training):
         # Without the findings' weights, every trial of a search over them can start from one patch stage.
         unweighted = loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"})
         drawn_at = {case.centre for case in cases if case.lesions}
@@ -172,7 +178,7 @@ def plan_stages(
 
 def network_settings(model: ModelSettings) -> dict[str, object]:
     """For a key. A switch that is off is left out, so that adding one renames nothing that is stored."""
-    return {name: value for name, value in model.model_dump(exclude={"weights"}).items() if value}
+    return {name: value for name, value in model.model_dump(exclude=SOURCES).items() if value}
 
 
 def _as_input(case: Case) -> list[object]:

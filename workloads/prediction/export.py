@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from workloads.cohort.radiograph import Header
 from workloads.errors import CxrError
-from workloads.learning.crops import render
 from workloads.learning.model import CARD, SavedModel
 from workloads.prediction.predictor import Predictor
 
@@ -34,7 +33,7 @@ class Whole(nn.Module):
         self.thresholds = torch.tensor(points.thresholds.tolist())
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, maps, _ = self.network(render(pixels))
+        logits, maps, _ = self.network(self.network.render(pixels))
         calibrated = self.slopes * logits + self.intercepts
         any_finding = self.abnormal.slope * _any_finding(calibrated) + self.abnormal.intercept
         probabilities = torch.cat([calibrated, any_finding], 1).sigmoid()

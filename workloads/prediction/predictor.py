@@ -14,7 +14,7 @@ from workloads.cohort.radiograph import Header, Polarity, Radiograph, ReadOption
 from workloads.errors import Damaged, InputError
 from workloads.evaluation.localisation import peak
 from workloads.learning.model import SavedModel
-from workloads.learning.network import Network
+from workloads.learning.network import Ensemble, Network, load_network
 from workloads.learning.scoring import infer
 from workloads.prediction.table import Prediction
 from workloads.storage import Location
@@ -80,10 +80,9 @@ class Predictor:
         )
 
 
-def _load(model: SavedModel) -> Network:
-    network = Network(model.network, len(model.findings))
+def _load(model: SavedModel) -> Network | Ensemble:
     try:
-        network.load(model.weights)
+        network = load_network(model.network, len(model.findings), model.weights)
     except (Damaged, RuntimeError) as error:
         raise InputError(f"{model.weights} is damaged, or another model's. Copy the model folder again.") from error
     return network.eval()

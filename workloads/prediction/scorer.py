@@ -14,8 +14,8 @@ from workloads.cohort.isolation import Child, share_out
 from workloads.cohort.radiograph import Rejected
 from workloads.cohort.sources import Source
 from workloads.learning import hardware
+from workloads.learning.batches import group_size
 from workloads.learning.model import SavedModel
-from workloads.learning.scoring import group_size
 from workloads.prediction.folder import OutFolder, Row
 from workloads.prediction.outputs import outputs
 from workloads.prediction.predictor import Predictor

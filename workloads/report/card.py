@@ -14,7 +14,7 @@ FEW_NOTE = f"† Under {FEW} patients with the finding, or without: too few to j
 MEASURES = {"auc": "AUC", "sensitivity": "sensitivity", "specificity": "specificity", "hit_rate": "hit rate"}
 
 
-def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
+def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts, about: Iterable[str] = ()) -> str:
     outcomes = evaluation.operating_points.by_outcome
     backbone, size = facts.settings["model.backbone"], facts.settings["model.image_size"]
     lines = [
@@ -24,6 +24,7 @@ def model_card(cohort: Cohort, evaluation: Evaluation, facts: Facts) -> str:
         "",
         f"A {_text(backbone)} that scores frontal chest radiographs at {size} px. It learnt from "
         f"{_text(', '.join(facts.trained_on))} (cohort `{cohort.fingerprint}`) with the `{facts.recipe}` recipe.",
+        *map(_text, about),
         "Results at another hospital are unknown until measured there, with `cxr evaluate`.",
         "",
         "To score images, run `cxr predict THIS_FOLDER PATH... --out DIR`. A file that is not an upright frontal "

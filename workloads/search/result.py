@@ -35,6 +35,14 @@ class SearchResult:
     def lines(self) -> list[str]:
         first, best = self.trials[0], self.best
         said = [f"Trial {best.number} is the best of {len(self.trials)}: validation {self.objective} {best.score:.3f}."]
+        if paused := [trial for trial in self.trials if trial.status == "paused"]:
+            so_far = max(trial.score or 0 for trial in paused)
+            return [
+                f"The time is up, and {len(paused)} of {len(self.trials)} trials are paused. "
+                "The same command resumes them.",
+                f"The best finished trial is {best.number}: validation {self.objective} {best.score:.3f}."
+                + f" The best paused trial is at {so_far:.3f} so far." * bool(so_far),
+            ]
         if self.gain is None:
             said.append(f"The study's own settings {first.status}, so there is no gain to state.")
         elif first.score == 1:

@@ -47,7 +47,7 @@ class Space:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=(seed * 10_007 + len(trials)) % 2**32)
         study = optuna.create_study(direction="maximize", sampler=sampler)
-        study.add_trials(self._told(trial) for trial in trials if trial.status not in ("running", "failed"))
+        study.add_trials(self._told(trial) for trial in trials if trial.status not in ("running", "paused", "failed"))
         tried = [trial.values for trial in trials]
         for attempt in range(1000):
             if attempt == 10:  # TPE keeps returning to the best of a few choices

@@ -10,7 +10,7 @@ from workloads.storage import Location
 FIRST_RUNG = 10  # the percentage of the whole-image stage after which a trial may first be stopped
 
 Value = str | bool | int | float
-Status = Literal["running", "finished", "stopped", "diverged", "failed"]
+Status = Literal["running", "finished", "stopped", "paused", "diverged", "failed"]
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def load_trials(search: Location) -> list[Trial]:
 
 
 def unfinished(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that a kill interrupted, and those that failed, for a cause that may have been corrected."""
-    return [trial for trial in trials if trial.status in ("running", "failed")]
+    """Those that were paused or killed, and those that failed, for a cause that may have been corrected."""
+    return [trial for trial in trials if trial.status in ("running", "paused", "failed")]
 
 
 def public_values(trial: Trial) -> dict[str, str]:
@@ -65,5 +65,5 @@ def public_values(trial: Trial) -> dict[str, str]:
 
 def ranked(trials: Iterable[Trial]) -> list[Trial]:
     """Best first. Only a finished trial can win, and one that diverged comes last."""
-    order = ("finished", "stopped", "running", "failed", "diverged")
+    order = ("finished", "paused", "stopped", "running", "failed", "diverged")
     return sorted(trials, key=lambda trial: (order.index(trial.status), -(trial.score or 0), trial.number))

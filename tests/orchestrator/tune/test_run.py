@@ -30,11 +30,13 @@ def saved_trials(storage):
 
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
-    """Finished with one trial, extended to four, killed once one of those was stopped, and resumed."""
+    """Finished with one trial, paused in a second, extended to four, killed once one was stopped, and resumed."""
     folder = tmp_path_factory.mktemp("search")
     storage = folder / "runs"
     command = ("tune", write_phantom(folder / "phantom", images=240, rows=96), f"storage={storage}", *SETTINGS, SPACE)
     cxr(*command, "tune.trials=1")
+    paused = cxr(*command, "tune.trials=2", "tune.minutes=0.0001")
+    paused["checkpoints"] = len(list(storage.glob("stages/*/checkpoint*")))
     signalled(
         (*command, "tune.trials=4"),
         lambda: any(trial["status"] == "stopped" for trial in saved_trials(storage)),
@@ -43,7 +45,9 @@ def search(tmp_path_factory):
     before = saved_trials(storage)
     result = cxr(*command, "tune.trials=4")
     by_rate = {trial["values"]["train.whole.learning_rate"]: trial for trial in result["trials"][1:]}
-    return SimpleNamespace(command=command, storage=storage, before=before, result=result, by_rate=by_rate)
+    return SimpleNamespace(
+        command=command, storage=storage, before=before, paused=paused, result=result, by_rate=by_rate
+    )
 
 
 def test_a_resumed_search_repeats_no_finished_trial(search):
@@ -51,8 +55,15 @@ def test_a_resumed_search_repeats_no_finished_trial(search):
     assert len(after) == 4
     for trial in search.before:
         assert after[trial["number"]]["values"] == trial["values"]
-        assert trial["status"] == "running" or after[trial["number"]] == trial
+        assert trial["status"] in ("running", "paused") or after[trial["number"]] == trial
     assert cxr(*search.command, "tune.trials=4") == search.result
+
+
+def test_the_time_limit_pauses_a_trial_and_the_next_launch_resumes_it(search):
+    assert [trial["status"] for trial in search.paused["trials"]] == ["finished", "paused"]
+    assert search.paused["checkpoints"] == 1
+    assert "1 of 2 trials are paused" in search.paused["verdict"][0]
+    assert search.result["trials"][1]["status"] != "paused"
 
 
 def test_the_first_trial_runs_to_the_end_and_its_planted_weight_is_recovered_from(search):

@@ -28,7 +28,7 @@ def on_meta(monkeypatch):
         monkeypatch.setattr(import_module(f"torch.optim.{optimiser}"), "_device_dtype_check_for_fused", lambda *_: None)
 
 
-@pytest.mark.parametrize("settings", [{}, {"images_per_pass": 2}])
+@pytest.mark.parametrize("settings", [{}, {"images_per_pass": 2}, {"model": {"backbone": "test_vit"}}])
 def test_a_step_and_scoring_stay_on_the_device_and_never_wait_for_it(cohort, tmp_path, on_meta, settings):
     for stage in plan(cohort, tmp_path, **settings):
         stage = replace(stage, previous=None)

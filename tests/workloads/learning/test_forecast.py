@@ -23,5 +23,5 @@ def test_the_time_left_allows_for_the_larger_images_to_come():
 
 
 def test_workers_share_the_images_but_each_takes_every_step():
-    speed = Speed("CPU", 1, {100: 0.01, 200: 0.04}, update=0.5, scoring=0.02)
+    speed = Speed("CPU", 1, 0, {100: 0.01, 200: 0.04}, update=0.5, scoring=0.02)
     assert speed.seconds(EPOCHS, 100, workers=2) == pytest.approx((3.2 + 12.8 + 2) / 2 + 10)

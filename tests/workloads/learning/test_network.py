@@ -80,7 +80,7 @@ def test_a_weights_file_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize(("name", "message"), [("resnet5o", "Did you mean"), ("test_vit", "transformer")])
+@pytest.mark.parametrize(("name", "message"), [("resnet5o", "Did you mean"), ("hf-hub:timm/resnet18", "timm has no")])
 def test_an_unfit_backbone_is_named(name, message):
     with pytest.raises(InputError, match=message):
         network(backbone=name)
