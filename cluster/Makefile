@@ -15,7 +15,7 @@ $(VENV)/stock-wheels: constraints.txt | install
 	$(BIN)/python -m venv $(VENV)/stock
 	$(VENV)/stock/bin/pip install --quiet --constraint constraints.txt 'ray[default]'
 	grep -Eiv '^(torch|triton|nvidia|cuda|playwright|mypy|ruff|uv)' constraints.txt \
-		| $(BIN)/pip wheel --quiet --no-deps --requirement /dev/stdin --wheel-dir $@
+		| $(BIN)/pip wheel --quiet --no-deps --requirement /dev/stdin --wheel-dir $@ setuptools
 	touch $@
 
 # The namespaces lead to no other machine, and end every process that the tests start.

@@ -47,7 +47,8 @@ class JobServer:
         environment: dict[str, Any] = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}}
         if packages := packages_to_install(self._installed(), bundle.text):
             log.info("The cluster lacks some packages. Each node installs them once, which takes minutes.")
-            environment |= {"pip": packages, "config": {"setup_timeout_seconds": INSTALL_SECONDS}}
+            pip = {"packages": packages, "pip_install_options": ["--quiet", "--no-cache-dir"]}
+            environment |= {"pip": pip, "config": {"setup_timeout_seconds": INSTALL_SECONDS}}
         with TemporaryDirectory() as folder, self._talking():
             bundle.write(Path(folder))
             return self._client.submit_job(

@@ -35,7 +35,8 @@ class Container:
 
     def run(self, script, network=True):
         print(f"+ {script}", flush=True)
-        mounts = 'ip link set lo up; mount --rbind /dev "$0/dev" && mount -t proc none "$0/proc" && exec "$@"'
+        mounts = "ip link set lo up; " * (not network)
+        mounts += 'mount --rbind /dev "$0/dev" && mount -t proc none "$0/proc" && exec "$@"'
         apart = "unshare", "--mount", "--pid", "--fork", "--kill-child", *["--net"] * (not network)
         enter = "chroot", f"--userspec={self.user}:{self.user}", self.root, "env", f"--chdir={self.folder}"
         command = *apart, "sh", "-c", mounts, self.root, *enter, "sh", "-c", script

@@ -121,7 +121,8 @@ def test_with_its_gpu_group_at_zero_a_cluster_never_falls_back_on_cpu(lab, demo)
     driver = {name: value for name, value in lab.environment_of(HEAD).items() if "_GROUP" not in name}
     assert "CXR_GPU_GROUP" in cxr("run", *study, prefix=lab.inside(HEAD), env=driver, status=2)
     checks = cxr("check", *study, prefix=lab.inside(HEAD), env=driver | {"CXR_GPU_GROUP": "4,16,2"})["checks"]
-    assert "there is room for 8 GPU workers" in [check["message"] for check in checks]
+    (workers,) = (check for check in checks if check["check"] == "workers")
+    assert (workers["level"], "of the 8 GPUs" in workers["message"]) == ("ok", True)
     assert Location("s3://studies/unused").files() == []
 
 

@@ -88,8 +88,11 @@ def test_a_ray_job_that_is_suspended_and_then_loses_its_head_ends_with_the_same_
     start("suspended")
     lab.wait_for(SUBMITTER, lambda: Sight.of(lab, storage).has_reached("patch"))
     on_head, *on_workers = (lab.pre_stop(pod) for pod in (HEAD, *NODES))
+    for pod, hook in zip(NODES, on_workers, strict=True):  # as the kubelet would, within the grace period
+        assert hook.wait(60) == 0
+        assert not lab.processes(pod, "ray::RayTrainWorker")
+        lab.kill(pod)
     assert on_head.wait(60) == 0
-    assert [hook.poll() for hook in on_workers] == [None, None]  # the workers lasted for as long as the driver
     assert status("suspended") == "FAILED"  # KubeRay would take STOPPED for the end of the RayJob
     wait_until(lambda: "Saving a checkpoint" in lab.log_of(SUBMITTER), 30)
 

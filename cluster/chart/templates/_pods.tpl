@@ -104,7 +104,11 @@ spec:
       lifecycle:
         preStop:
           exec:
-            command: {{ $head | ternary "[python, -m, orchestrator.cluster.submit]" "[sleep, '30']" }}
+            {{- if $head }}
+            command: [python, -m, orchestrator.cluster.submit]
+            {{- else }}
+            command: [sh, -c, 'for _ in `seq 55`; do pgrep -f ^ray::RayTrainWorker >/dev/null || break; sleep 1; done']
+            {{- end }}
       resources:
         {{- $needs := dict "cpu" (toString $group.cores) "memory" (printf "%vGi" $group.memoryGi) }}
         {{- with $group.gpus }}{{ $_ := set $needs "nvidia.com/gpu" (toString .) }}{{ end }}
