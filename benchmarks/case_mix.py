@@ -1,6 +1,6 @@
 """Gaps of known cause between two simulated centres: how much is put down to case mix, and how often intervals hold.
 
-python -m benchmarks.case_mix [--studies 1000]
+python -m benchmarks.case_mix [--studies 500]
 """
 
 import argparse
@@ -139,7 +139,7 @@ def simulate(setting: Setting, studies: int, truth_from: int = 2_000_000) -> dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000, help="simulated for each setting")
+    parser.add_argument("--studies", type=int, default=500, help="simulated for each setting")
     with threadpool_limits(1):
         results = [simulate(setting, parser.parse_args().studies) for setting in SETTINGS]
     print("| % |", " | ".join(map(str, SETTINGS)), "|")

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import norm
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from tests.workloads.evaluation.made import QUICK, evaluated, make_cases, make_run
+from tests.workloads.evaluation.made import evaluated, make_cases, make_run
 from workloads.cohort.case import Case
 from workloads.evaluation.arms import Arm
 from workloads.evaluation.calibration import calibration
@@ -24,6 +24,7 @@ from workloads.evaluation.performance import performance
 from workloads.evaluation.resampling import Resamples
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.scores import Scores
+from workloads.evaluation.settings import EvaluationSettings
 
 FINDINGS = ("a", "b", "c")
 RESAMPLES = 500
@@ -125,14 +126,13 @@ def simulate(setting: Setting, studies: int) -> dict[str, float]:
 
 def whole_reports(studies: int) -> dict[str, float]:
     """Two equal centres, with 200 test patients and about four positives of one finding at the second."""
-    seen = defaultdict(list)
+    seen, settings = defaultdict(list), EvaluationSettings(resamples=RESAMPLES)
     for seed in range(studies):
-        cases = make_cases("A", 300, repeats=0.5, seed=seed) + make_cases(
-            "B", 300, prevalence=[0.3, 0.3, 0.02], seed=seed
-        )
+        cases = make_cases("A", 300, repeats=0.5, drawn=False, seed=seed)
+        cases += make_cases("B", 300, prevalence=[0.3, 0.3, 0.02], drawn=False, seed=seed)
         runs = [make_run(cases, seed=2 * seed + turn) for turn in (0, 1)]
-        evaluation = evaluated(cases, runs[0].scores)
-        contrasts = compare([Arm(str(turn), [run]) for turn, run in enumerate(runs)], QUICK).contrasts
+        evaluation = evaluated(cases, runs[0].scores, settings=settings)
+        contrasts = compare([Arm(str(turn), [run]) for turn, run in enumerate(runs)], settings).contrasts
         macros = {
             "between centres": [gap.estimate for gap in evaluation.differences if gap.outcome == MACRO],
             "paired": [one.paired.difference for one in contrasts if (one.outcome, one.centre) == (MACRO, "B")],

@@ -55,7 +55,7 @@ def compare(
 
 
 def evaluate(model: Place | Run | Model, study: Place, settings: Settings = None, *, all_images: bool = False) -> Run:
-    """Judge a trained model on another cohort, with its thresholds unchanged."""
+    """Judge a trained model on another cohort, with its thresholds unchanged. Or judge a table of scores."""
     words = ["evaluate", *["--all-images"] * all_images, "--", _name(model), _name(study), *_set(settings)]
     return Run((done := call(words))["folder"], done)
 

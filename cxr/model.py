@@ -63,6 +63,7 @@ class Model:
     def predict(self, image: Place | bytes, *, centre: str | None = None, **reading: Any) -> Prediction:
         """Score a file or its bytes. `reading` may hold `polarity`, `negative`, `turned` and `accept`.
 
+        With `centre`, it uses that centre's calibration and thresholds.
         Raises `workloads.cohort.radiograph.Rejected`, with the reason, if it is no frontal chest radiograph.
         """
         from workloads.cohort.radiograph import ReadOptions, read_radiograph

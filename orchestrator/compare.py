@@ -25,11 +25,12 @@ from workloads.cohort.store import Cohort
 from workloads.errors import InputError
 from workloads.evaluation import arms
 from workloads.evaluation.comparison import Comparison, compare
-from workloads.evaluation.settings import EvaluationSettings
+from workloads.evaluation.settings import EVALUATION_VERSION, EvaluationSettings
 from workloads.fingerprint import fingerprint
 from workloads.learning.model import SavedModel
 from workloads.learning.stage import ONLY_HOW
 from workloads.report.comparison import render_comparison
+from workloads.report.tables import comparison_tables
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
@@ -104,13 +105,16 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
     loaded = [arms.Arm(name, list(map(_load, each))) for name, each in runs.items()]
     comparison = compare(loaded, settings)
     first = next(iter(runs.values()))[0]
-    key = fingerprint([(name, [run.token for run in each]) for name, each in runs.items()], settings.resamples)
+    how = EVALUATION_VERSION, settings.resamples
+    key = fingerprint([(name, [run.token for run in each]) for name, each in runs.items()], how)
     page = first.storage / "comparisons" / key / "comparison.html"
     cohort = _cohort_of(first).with_stored_pictures()
     pictures = cohort.has_pictures and all(
         run.settings.get("pictures") != "false" for each in runs.values() for run in each
     )
     page.write_bytes(render_comparison(comparison, cohort, pictures))
+    for name, content in comparison_tables(comparison).items():
+        (page.parent / name).write_bytes(content)
     (page.parent / "comparison.json").write_json(comparison.summary())
     uri = uri or uri_beside(first.recorded_at(), first.storage)
     mlflow = Follower(uri, lambda uri: ComparisonRecorder(uri, first.study, page.parent, comparison), page.parent)
@@ -138,8 +142,8 @@ def _cohort_of(run: Run) -> Cohort:
 
 def _load(run: Run) -> arms.ScoredRun:
     run.results()  # refuses one that is unfinished or damaged
-    cohort, scores, model = _cohort_of(run), run.test_scores(), SavedModel.open(run.model)
-    points, seen = model.operating_points, frozenset(model.seen())
+    cohort, scores, points = _cohort_of(run), run.test_scores(), run.operating_points()
+    seen = frozenset(() if run.points_file.exists() else SavedModel.open(run.model).seen())
     return arms.ScoredRun(
         cohort.findings, run.cases(cohort), run.trained_on, scores, points, run.histories(), seen, run.settings
     )

@@ -28,7 +28,7 @@ def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
     log.info("Evaluating each centre and writing the report.")
     study, cohort, cases, histories = plan.study, plan.cohort, run.cases(plan.cohort), run.histories()
     facts = _facts(run, [*plan.warnings, *[FROZEN] * any(history.frozen_batch_norm for history in histories)])
-    points = plan.model.operating_points if plan.model else _calibrate(plan, scores)
+    points = _operating_points(plan, scores)
     evaluation = evaluate(cohort.findings, cases, scores, points, study.evaluation)
     with run.predictions.writing() as sink:
         pq.write_table(predictions_table(cohort.findings, cases, scores, points), sink)
@@ -41,6 +41,8 @@ def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
     if plan.model:
         for file in plan.model.folder.files():
             (run.model / file.path).write_bytes((plan.model.folder / file.path).read_bytes())
+    elif plan.table:
+        run.points_file.write_json(points.to_json())
     else:
         _save_model(plan, run, points, model_card(cohort, evaluation, facts, _about(plan)))
     run.keep(cohort, scores.of([case.image_id for case in cases if case.split == "test"]), histories)
@@ -49,7 +51,11 @@ def evaluate_run(plan: Plan, run: Run, scores: Scores) -> Results:
     )
 
 
-def _calibrate(plan: Plan, scores: Scores) -> OperatingPoints:
+def _operating_points(plan: Plan, scores: Scores) -> OperatingPoints:
+    if plan.model:
+        return plan.model.operating_points
+    if plan.table:
+        return plan.table[1]
     every = plan.job.fold.out_of_fold(plan.cohort) if plan.job.fold else plan.cohort.cases
     cases = [case for case in every if case.split != "train"]
     logits = scores.of([case.image_id for case in cases]).logits

@@ -68,7 +68,9 @@ def train_score_evaluate(
     """`begun` is called once the run is held, and so tells `cxr clean` what it needs."""
     with _opened(plan, clock, launch, command, rename) as (run, mlflow, warnings):
         begun()
-        if not run.is_finished:
+        if plan.table and not run.is_finished:
+            _evaluate(plan, run, plan.table[0], clock)
+        elif not run.is_finished:
             with mlflow.following():
                 if plan.folds:  # each takes the next two steps, side by side
                     clock.turn_to("folds")

@@ -18,7 +18,10 @@ from workloads.cohort.store import Cohort
 from workloads.cohort.summary import cohort_warnings, unused_split_settings
 from workloads.errors import InputError
 from workloads.evaluation.leaks import leaked_patients
+from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.sample import require_shared_finding
+from workloads.evaluation.score_table import ScoreTable
+from workloads.evaluation.scores import Scores
 from workloads.evaluation.settings import EVALUATION_VERSION
 from workloads.fingerprint import fingerprint
 from workloads.learning.defaults import NAMED_WEIGHTS
@@ -40,6 +43,7 @@ class Plan:
     warnings: list[str]  # what weakens the result; they reach MLflow, so they hold no path
     model: SavedModel | None = None  # to evaluate, where nothing is trained
     folds: tuple[Job, ...] = ()  # `job` is the last of them
+    table: tuple[Scores, OperatingPoints] | None = None  # another system's, where nothing is scored either
 
 
 def stages_of(study: Study, cohort: Cohort) -> list[Stage]:
@@ -89,8 +93,7 @@ def plan_training(study: Study, cohort: Cohort, title: str | None, warnings: lis
 def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images: bool) -> Plan:
     """Refuses a model that learnt from any patient whom it would be tested on."""
     splits = SPLITS if all_images else ("test",)
-    if not any(case.split in splits for case in cohort.cases):
-        raise InputError("The study has no test image. Use --all-images to judge the model on all of its images.")
+    _require_tests(cohort, all_images)
     require_shared_finding(model.findings, cohort.findings)
     if leaked := leaked_patients(model.seen(), cohort.cases, splits):
         raise InputError(
@@ -109,7 +112,30 @@ def plan_evaluation(study: Study, cohort: Cohort, model: SavedModel, all_images:
     }
     run = _describe(study, cohort, job, [weights.name, settings, splits], settings)
     run = replace(run, title=f"evaluate-{run.title}", trained_on=model.centres, all_tested=all_images)
-    return Plan(study, cohort, job, run, cohort_warnings(cohort.summary), model)
+    warnings = cohort_warnings(cohort.summary)
+    lacking = [name for name in cohort.centres if name not in model.operating_points.centres]
+    if lacking and (study.evaluation.per_centre or model.operating_points.centres):
+        warnings.append(f"The model has no thresholds for {', '.join(lacking)}, so its shared ones are used there.")
+    return Plan(study, cohort, job, run, warnings, model)
+
+
+def plan_table(study: Study, cohort: Cohort, table: ScoreTable, scores: Scores, all_images: bool) -> Plan:
+    _require_tests(cohort, all_images)
+    points = table.operating_points(cohort, scores, study.evaluation, all_images)
+    job, content = Job(study.name, cohort.location), fingerprint(scores.image_ids.tolist(), scores.logits.tolist())
+    settings = {
+        key: value for key, value in public_settings(study).items() if key.startswith(("evaluation.", "pictures"))
+    }
+    settings |= {"scores": content, "scores.read_as": table.scale}
+    run = _describe(study, cohort, job, [content, table.findings, all_images], settings)
+    run = replace(run, title=f"scores-{run.title}", trained_on=(), all_tested=all_images)
+    warnings = [*cohort_warnings(cohort.summary), *table.warnings(cohort, points, study.evaluation)]
+    return Plan(study, cohort, job, run, warnings, table=(scores, points))
+
+
+def _require_tests(cohort: Cohort, all_images: bool) -> None:
+    if not all_images and not any(case.split == "test" for case in cohort.cases):
+        raise InputError("The study has no test image. Use --all-images to judge the model on all of its images.")
 
 
 def _describe(study: Study, cohort: Cohort, job: Job, model: object, settings: dict[str, str]) -> Run:

@@ -16,8 +16,9 @@ from workloads.copies import merge, needless_copies
 from workloads.errors import CxrError, Damaged, Diverged, InputError, describe_os_error, require_format
 from workloads.evaluation.history import History
 from workloads.evaluation.metrics import Metrics
+from workloads.evaluation.operating import OperatingPoints
 from workloads.evaluation.scores import Scores
-from workloads.learning.model import WEIGHTS
+from workloads.learning.model import WEIGHTS, SavedModel
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)
@@ -133,6 +134,16 @@ class Run:
 
     def test_scores(self) -> Scores:
         return Scores.load(self.storage / self.scores if self.scores else self.folder / SCORES)
+
+    @property
+    def points_file(self) -> Location:
+        """In place of a model, where another system's scores were judged."""
+        return self.folder / "operating_points.json"
+
+    def operating_points(self) -> OperatingPoints:
+        if self.points_file.exists():
+            return OperatingPoints.parse(self.points_file.read_json())
+        return SavedModel.open(self.model).operating_points
 
     def histories(self) -> list[History]:
         with suppress(FileNotFoundError, Damaged):

@@ -59,7 +59,14 @@ def compare(
 
 @app.command()
 def evaluate(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's folder, a run, or models:/name@alias.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL",
+            help="A model's folder, a run, or models:/name@alias. Or another system's scores: a CSV, Excel or Parquet "
+            "table with `image` and a column for each finding.",
+        ),
+    ],
     study: StudyFile,
     overrides: Overrides = None,
     all_images: Annotated[
@@ -68,16 +75,14 @@ def evaluate(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Judge a trained model on another cohort, with its thresholds unchanged."""
-    from orchestrator.references import find_model
+    """Judge a trained model on another cohort, with its thresholds unchanged. Or judge a table of scores."""
     from orchestrator.study import load_study
 
     settings = load_study(study, overrides)
-    saved = find_model(model, settings.storage)
 
     from orchestrator.cli.run_view import emit_run
-    from orchestrator.pipeline import evaluate_model
+    from orchestrator.given import evaluate_given
 
     with stdout_to_stderr():
-        finished = evaluate_model(saved, settings, all_images)
+        finished = evaluate_given(model, settings, all_images)
     emit_run(finished, as_json)

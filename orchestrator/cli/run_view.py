@@ -25,7 +25,7 @@ from workloads.storage import Location
 def emit_run(finished: Finished, as_json: bool) -> None:
     run = finished.run
     places = {
-        "model": run.model,
+        "model": None if run.points_file.exists() else run.model,
         "predictions": run.predictions,
         "report": run.report,
         "folder": run.folder,
@@ -64,6 +64,8 @@ def _show(finished: Finished) -> None:
     for centre, metrics in finished.results.centres.items():
         stdout.print("", _results(centre, metrics))
     places = {"report": run.report, "model": run.model, "predictions": run.predictions}
+    if run.points_file.exists():
+        del places["model"]
     for warning in finished.results.warnings:
         stdout.print(f"\nWarning: {warning}", style="yellow", soft_wrap=True)
     show_ending(finished.results.verdict, places | {"MLflow": how_to_open(finished.tracking_uri, run.storage)})

@@ -70,7 +70,8 @@ class RunRecorder:
             self._run.folder,
             (f for f in files if f.startswith(("report.", "predictions.", "figures/"))),
         )
-        log_model(self.parent, self._run.model)
+        if self._run.model.exists():
+            log_model(self.parent, self._run.model)
         self.parent.note([*(f"Warning: {each}" for each in results.warnings), *results.verdict])
 
     def _seconds(self) -> dict[str, float]:

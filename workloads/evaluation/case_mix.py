@@ -14,12 +14,14 @@ from scipy.special import stdtrit
 from workloads.cohort.case import Case
 from workloads.evaluation.intervals import ALPHA, FEW, Interval
 from workloads.evaluation.metrics import sigmoid
+from workloads.evaluation.performance import RATES
 from workloads.evaluation.resampling import patient_numbers
 from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import SIZE, UNKNOWN, groups, largest_mm
 
 VENDOR, AGE, FINDINGS = "vendor", "age", "other findings"
 UNITS = {AGE: "years", SIZE: "mm"}  # of the attributes that are measured; the others are yes or no
+KINDS = ("positives", "negatives")
 MOST_FINDINGS = 8
 RIDGE = 0.1  # keeps the model of who is where finite when a group is found at one centre only
 LEAST_OVERLAP = 0.1  # the sum of the weights, as a share of what it is between equal populations
@@ -106,14 +108,16 @@ class CentrePair:
         called = scores >= np.where(self._first, *(sample.thresholds[outcome] for sample in self._samples))
         present, absent = (self._weigh(outcome, label) for label in (1, 0))
         found: dict[str, Decomposition | str] = {}
-        for metric, group, right in ("sensitivity", present, called), ("specificity", absent, ~called):
+        for metric, group, right, kind in zip(RATES, (present, absent), (called, ~called), KINDS, strict=True):
             if isinstance(group, str):
                 found[metric] = found["auc"] = group
             else:
-                found[metric] = self._split([(group, right[group.rows] * 1.0, right[group.rows] * 1.0)])
+                found[metric] = self._split([(group, right[group.rows] * 1.0, right[group.rows] * 1.0)], kind)
         if isinstance(present, Weighted) and isinstance(absent, Weighted):
             sides = (present, absent, scores), (absent, present, -scores)
-            found["auc"] = self._split([(own, *_placements(own, other, ranked)) for own, other, ranked in sides])
+            found["auc"] = self._split(
+                [(own, *_placements(own, other, ranked)) for own, other, ranked in sides], *KINDS
+            )
         return found
 
     def _weigh(self, outcome: int, label: int) -> Weighted | str:
@@ -143,12 +147,12 @@ class CentrePair:
         commonest = sorted(others, key=lambda name: -np.nansum(others[name]))[:MOST_FINDINGS]
         found[FINDINGS] = {name: others[name] for name in commonest}
         if len(others) > 1 and outcome < len(findings):
-            found[FINDINGS]["another finding"] = (np.array(list(others.values())) == 1).any(axis=0) * 1.0
+            found[FINDINGS]["present"] = (np.array(list(others.values())) == 1).any(axis=0) * 1.0
         if label and outcome < len(findings):
             found[SIZE] = {SIZE: np.array([largest_mm(self._cases[i], findings[outcome]) for i in rows], float)}
         return {name: columns for name, columns in found.items() if columns and all(map(is_recorded, columns.values()))}
 
-    def _split(self, sides: Sequence[tuple[Weighted, np.ndarray, np.ndarray]]) -> Decomposition:
+    def _split(self, sides: Sequence[tuple[Weighted, np.ndarray, np.ndarray]], *kinds: str) -> Decomposition:
         """Each side has its images' values as they are, and under the weights. Their mean is the metric."""
         influence, explained = np.zeros((2, self._patients.max() + 1)), dict[tuple[int, str], float]()
         gap = remainder = caution = 0.0
@@ -165,16 +169,16 @@ class CentrePair:
         names = tuple(dict.fromkeys(name for _, name in explained))
         side, cause = max(explained, key=lambda key: explained[key] * np.sign(gap - remainder))
         found = Decomposition(np.array([gap - remainder, remainder]), influence, patients, caution, names, cause)
-        return replace(found, evidence=self._evidence(sides[side][0], cause))
+        return replace(found, evidence=self._evidence(sides[side][0], cause, kinds[side]))
 
-    def _evidence(self, group: Weighted, attribute: str) -> str:
+    def _evidence(self, group: Weighted, attribute: str, kind: str) -> str:
         average = np.nanmedian if attribute in UNITS else np.nanmean
         sides = group.first, ~group.first
         levels = {name: [average(each[side]) for side in sides] for name, each in group.attributes[attribute].items()}
         name = max(levels, key=lambda name: round(abs(levels[name][0] - levels[name][1]), 6))
         values = (f"{level:.0f} {UNITS[attribute]}" if attribute in UNITS else f"{level:.0%}" for level in levels[name])
         at = (f"{value} at {sample.cases[0].centre}" for value, sample in zip(values, self._samples, strict=True))
-        return f"{'median' if attribute in UNITS else f'{name} in'} {', '.join(at)}"
+        return f"among {kind}, {'median' if attribute in UNITS else f'{name} in'} {' and '.join(at)}"
 
 
 def _categories(cases: Sequence[Case], attribute: str) -> Columns:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, sqrt
 from statistics import NormalDist
 
-from workloads.evaluation.intervals import ALPHA, Z_95, Interval
+from workloads.evaluation.intervals import ALPHA, FEW, Z_95, Interval
 
 POWER = 0.8
 SMALLEST_GAP = 0.05  # that is worth collecting patients for
@@ -30,4 +30,5 @@ def power(first: Interval, second: Interval, comparisons: int) -> Power:
     ]
     detectable = errors * sqrt(sum(variance / patients for variance, patients in each))
     aim = max(abs(first.value - second.value), SMALLEST_GAP)
-    return Power(min(detectable, 1), aim, ceil(sum(variance for variance, _ in each) * (errors / aim) ** 2))
+    needed = ceil(sum(variance for variance, _ in each) * (errors / aim) ** 2)
+    return Power(min(detectable, 1), aim, max(needed, FEW))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,10 +15,11 @@ from workloads.cohort.sheets.faults import Faults
 from workloads.cohort.sheets.matching import ImageIndex
 from workloads.cohort.sheets.table import Table, each, listed, read_file
 from workloads.cohort.sheets.words import EMPTY, fold, plain
+from workloads.cohort.store import Cohort
 from workloads.evaluation.metrics import logit, sigmoid
 from workloads.evaluation.operating import OperatingPoint, OperatingPoints, fit_operating_points
 from workloads.evaluation.scores import Scores
-from workloads.evaluation.settings import EvaluationSettings
+from workloads.evaluation.settings import ABNORMAL, EvaluationSettings
 from workloads.storage import Location
 
 CENTRE_HEADINGS = ("centre", "center", "hospital", "site")
@@ -55,6 +56,42 @@ class ScoreTable:
         faults.raise_any()
         scored = [case.image_id for case in cases if case.split != "train" and case.image_id in row_of]
         return Scores.from_logits(scored, self.logits[[row_of[image_id] for image_id in scored]])
+
+    def operating_points(
+        self, cohort: Cohort, scores: Scores, settings: EvaluationSettings, all_tested: bool
+    ) -> OperatingPoints:
+        """As for a model, but a fixed threshold is the system's own, and applies to its scores as they were given."""
+
+        def as_given(name: str, point: OperatingPoint) -> OperatingPoint:
+            if not (fixed := settings.rule(name).fixed):
+                return point
+            # Less a rounding error, so that a score equal to the threshold is positive.
+            threshold = float(sigmoid(point.calibrated(logit(np.array(fixed)) - 1e-9)))
+            return replace(point, threshold=threshold, rule=f"fixed at {fixed:g} of the table's own scores")
+
+        def converted(points: OperatingPoints) -> OperatingPoints:
+            centres = {name: converted(own) for name, own in points.centres.items()}
+            return replace(points, points=tuple(map(as_given, self.findings, points.points)), centres=centres)
+
+        by_id, columns = {case.image_id: case for case in cohort.cases}, list(map(cohort.findings.index, self.findings))
+        cases = [
+            replace(case, labels=tuple(case.labels[i] for i in columns), split="test" if all_tested else case.split)
+            for case in map(by_id.__getitem__, scores.image_ids.tolist())
+        ]
+        rules = {name: rule for name, rule in settings.thresholds.items() if name in (*self.findings, ABNORMAL)}
+        known = settings.model_copy(update={"thresholds": rules})
+        return converted(fit_operating_points(self.findings, cases, scores.logits, known))
+
+    def warnings(self, cohort: Cohort, points: OperatingPoints, settings: EvaluationSettings) -> Iterator[str]:
+        yield "The scores are another system's. Whether it learnt from these test patients cannot be checked."
+        if lacking := [name for name in cohort.findings if name not in self.findings]:
+            yield f"The table has no column for {', '.join(lacking)}, so macro AUC and abnormal cover only the rest."
+        unfitted = [name for name, point in points.by_outcome.items() if not (point.positives and point.negatives)]
+        if names := [name for name in unfitted if name != ABNORMAL and not settings.rule(name).fixed]:
+            yield (
+                f"No threshold could be fitted for {', '.join(names)}, so it is 0.5. Add the validation images' "
+                "scores, or give the system's own threshold, as in evaluation.threshold=0.3."
+            )
 
     def _images(
         self,
@@ -140,23 +177,3 @@ def _centre_of(path: str, folders: Mapping[str, str]) -> str:
         depths[centre] = sum(f"/{'/'.join(parts[start:])}/" in path for start in range(len(parts)))
     best = [centre for centre, depth in depths.items() if depth and depth == max(depths.values())]
     return best[0] if len(best) == 1 else ""
-
-
-def table_operating_points(
-    findings: Sequence[str], cases: Sequence[Case], logits: np.ndarray, settings: EvaluationSettings
-) -> OperatingPoints:
-    """As for a model, but a fixed threshold is the system's own, and so applies to its scores as they were given."""
-
-    def as_given(name: str, point: OperatingPoint) -> OperatingPoint:
-        if not (fixed := settings.rule(name).fixed):
-            return point
-        # Less a rounding error, so that a score equal to the threshold is positive.
-        threshold = float(sigmoid(point.calibrated(logit(np.array(fixed)) - 1e-9)))
-        return replace(point, threshold=threshold, rule=f"fixed at {fixed:g} of the table's own scores")
-
-    def converted(points: OperatingPoints) -> OperatingPoints:
-        centres = {name: converted(own) for name, own in points.centres.items()}
-        return replace(points, points=tuple(map(as_given, findings, points.points)), centres=centres)
-
-    rules = {name: rule for name, rule in settings.thresholds.items() if name in (*findings, "abnormal")}
-    return converted(fit_operating_points(findings, cases, logits, settings.model_copy(update={"thresholds": rules})))

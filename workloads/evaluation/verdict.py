@@ -157,7 +157,7 @@ def _calls(gaps: Sequence[Difference], per_centre: bool) -> Iterator[str]:
             if (own := [f"{gap.outcome} by {abs(gap.estimate.value):.2f}" for gap in gaps if gap.metric == rate])
         )
         opening = f"The model calls positive more readily at {here}" if per_centre else f"Scores run higher at {here}"
-        yield f"{opening} than at {there}. At {thresholds}, its {'; '.join(changes)}."
+        yield f"{opening} than at {there}. At {thresholds}, {here}'s {'; '.join(changes)}."
 
 
 def _explanations(gaps: Sequence[Difference], centres: Centres) -> list[str]:
@@ -197,7 +197,7 @@ def _closing(centres: Centres, gaps: Sequence[Difference]) -> str:
     findings = sorted(still_open.keys() - {MACRO, ABNORMAL}, key=lambda name: (still_open[name].detectable, name))
     if findings and len(centres) == 2:
         ends = (f"{still_open[name].detectable:.2f} for {name}" for name in dict.fromkeys((findings[0], findings[-1])))
-        said.append(f"That does not show the centres to be equal: the least detectable AUC gap is {listed(ends)}.")
+        said.append(f"That does not show the centres to be equal: an AUC gap could be missed below {listed(ends)}.")
     if any(gap.power and not gap.power.is_settled for gap in gaps):
         said.append("The report gives each open comparison's detectable gap, and the patients needed.")
     said += unjudged([gap.p_holm for gap in gaps])
@@ -208,9 +208,9 @@ def group_names(gap: SubgroupGap) -> list[str]:
     return [name if name == REST else GROUP_WORDS[gap.attribute].format(name) for name in gap.names]
 
 
-def _rates(gap: SubgroupGap, metric: str, style: str) -> str:
+def _values(gap: SubgroupGap) -> str:
     rows = zip((gap.worse, gap.better), group_names(gap), strict=True)
-    return " against ".join(f"{one.value:{style}} for {name}" for row, name in rows if (one := row.estimates[metric]))
+    return " than for ".join(f"{name} ({one.value:.2f})" for row, name in rows if (one := row.estimates[gap.metric]))
 
 
 def _failures(failures: Sequence[SubgroupGap]) -> list[str]:
@@ -219,7 +219,7 @@ def _failures(failures: Sequence[SubgroupGap]) -> list[str]:
     for gap in sorted(failures, key=lambda gap: ("sensitivity", "auc", "specificity").index(gap.metric)):
         chosen.setdefault((gap.centre, gap.finding, gap.attribute), gap)
     said = [
-        f"{gap.centre}: {measure_name(gap.metric, gap.finding)} is {_rates(gap, gap.metric, '.2f')}."
+        f"{gap.centre}: {measure_name(gap.metric, gap.finding)} is lower for {_values(gap)}."
         for gap in list(chosen.values())[:MOST]
     ]
     if more := len(failures) - len(said):

@@ -5,7 +5,7 @@ A chart is a list of small panels. A page sets them side by side or, on a phone,
 
 import unicodedata
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from PIL import Image, ImageDraw, ImageFont
 
 INK, MUTED, RULE, GRID = "#1d2733", "#5d6b7a", "#dde3e9", "#edf0f3"
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -126,19 +127,25 @@ def to_svg(figure: Figure) -> str:
 
 def chart_png(chart: Chart, heading: str = "") -> bytes:
     """The panels in rows, under the heading and the key."""
-    tiles = [_pixels(_figure(axes), DPI) for axes in chart.panels]
+    tiles = [_pixels(_figure(axes)) for axes in chart.panels]
     rows = [_joined(tiles[i : i + PANELS_A_ROW], axis=1) for i in range(0, len(tiles), PANELS_A_ROW)]
     if chart.key:
         width, entries = rows[0].shape[1] / DPI, legend_entries(chart.key)
         columns = max(int(width // (0.6 + 0.075 * max(map(len, entries[1])))), 1)
-        figure = Figure((width, 0.12 + 0.2 * (-(-len(chart.key) // columns) + bool(heading))))
+        figure = Figure((width, 0.12 + 0.2 * (-(-len(chart.key) // columns) + bool(heading))), DPI)
         figure.legend(*entries, loc="upper left", ncols=columns, title=heading or None, alignment="left")
-        rows.insert(0, _pixels(figure, DPI))
+        rows.insert(0, _pixels(figure))
     return _png(_joined(rows, axis=0))
 
 
-def to_png(figure: Figure, dpi: float = DPI) -> bytes:
-    return _png(_pixels(figure, dpi))
+def captioned_png(pixels: np.ndarray, texts: Iterable[tuple[int, int, str, int, str]]) -> bytes:
+    """RGB with texts on it: x, baseline, words, size in pixels and colour. Pillow writes far faster than Matplotlib."""
+    pen = ImageDraw.Draw(picture := Image.fromarray(pixels))
+    for x, y, words, size, colour in texts:
+        letters = set(map(ord, words := _spelt_out(words)))
+        font = max(_fonts(), key=lambda name: len(letters & _letters_of(name)))
+        pen.text((x, y), words, colour, ImageFont.truetype(findfont(font), size), anchor="ls")
+    return _png(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR))
 
 
 def _figure(axes: Axes) -> Figure:
@@ -146,10 +153,9 @@ def _figure(axes: Axes) -> Figure:
     return axes.figure
 
 
-def _pixels(figure: Figure, dpi: float) -> np.ndarray:
+def _pixels(figure: Figure) -> np.ndarray:
     for text in figure.findobj(Text):
         text.set_text(_spelt_out(text.get_text()))
-    figure.set_dpi(dpi)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return cv2.cvtColor(np.asarray(canvas.buffer_rgba()), cv2.COLOR_RGBA2BGR)
@@ -186,4 +192,9 @@ def _fonts() -> list[str]:
 
 @cache
 def _drawable() -> frozenset[int]:
-    return frozenset(code for name in _fonts() for code in get_font(findfont(name)).get_charmap())
+    return frozenset().union(*map(_letters_of, _fonts()))
+
+
+@cache
+def _letters_of(font: str) -> frozenset[int]:
+    return frozenset(get_font(findfont(font)).get_charmap())

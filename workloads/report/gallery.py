@@ -7,19 +7,17 @@ from math import ceil
 
 import cv2
 import numpy as np
-from matplotlib.figure import Figure
 
 from workloads.cohort.store import Cohort
 from workloads.evaluation.localisation import lesion_mask, lesions_of
 from workloads.evaluation.sample import Sample
 from workloads.report.choosing import Shown, standing
-from workloads.report.drawing import MUTED, label
+from workloads.report.drawing import INK, MUTED, captioned_png, label
 from workloads.report.overlay import in_grey, in_proportion, outlined, with_map
 from workloads.report.shown import shown_pixels
 
 TILE = 224  # pixels, of the longer side
 GAP = 4
-SHEET_DPI = 100
 KEY = "Original, any drawn lesion, and map. A peak goes from clear through purple to yellow as the probability rises."
 
 
@@ -65,26 +63,19 @@ def strip(cohort: Cohort, samples: Sequence[Sample], shown: Shown) -> Strip:
     return Strip(case.image_id, finding, standing(samples[0], shown), truth, tuple(calls), tiles)
 
 
-def sheet(title: str, strips: Sequence[Strip]) -> Figure:
-    """Strips of one model in two columns, to be saved at SHEET_DPI."""
+def sheet(title: str, strips: Sequence[Strip]) -> bytes:
+    """Strips of one model in two columns, as a PNG."""
     top, margin, width, height = 56, 16, 3 * (TILE + GAP) + 16, TILE + 50
     size = margin + 2 * width, top + max(ceil(len(strips) / 2) * height, 30)
-    figure = Figure((size[0] / SHEET_DPI, size[1] / SHEET_DPI), SHEET_DPI)
     canvas = np.full((size[1], size[0], 3), 255, np.uint8)
-
-    def write(x: int, y: int, text: str, points: int = 9, colour: str | None = None) -> None:
-        figure.text(x / size[0], 1 - y / size[1], text, size=points, color=colour)
-
-    write(margin, 24, title, 12)
-    write(margin, 44, KEY if strips else "There is no such test image.", 9, MUTED)
+    texts = [(margin, 24, title, 17, INK), (margin, 44, KEY if strips else "There is no such test image.", 13, MUTED)]
     for i, one in enumerate(strips):
         x, y = margin + i % 2 * width, top + i // 2 * height
         canvas[y : y + TILE, x : x + len(one.tiles) * (TILE + GAP)] = one.pixels
         name = ", ".join(filter(None, (label(one.finding), one.standing)))
-        write(x, y + TILE + 17, f"{name}: {one.truth}; {one.calls[0]}")
-        write(x, y + TILE + 33, f"image {one.image_id}", 8, MUTED)
-    figure.figimage(canvas, zorder=-1)
-    return figure
+        texts.append((x, y + TILE + 17, f"{name}: {one.truth}; {one.calls[0]}", 12, INK))
+        texts.append((x, y + TILE + 33, f"image {one.image_id}", 11, MUTED))
+    return captioned_png(canvas, texts)
 
 
 def _squared(picture: np.ndarray) -> np.ndarray:

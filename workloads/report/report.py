@@ -1,6 +1,7 @@
 """The report of one run: a page, its figures, and each centre's files."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -16,11 +17,12 @@ from workloads.evaluation.sample import Sample
 from workloads.evaluation.slices import UNKNOWN, groups
 from workloads.report.charts import Series, interval_chart, reliability_chart, roc_chart, training_chart
 from workloads.report.choosing import galleries
-from workloads.report.drawing import Chart, chart_png, for_page, label, styled, to_png
+from workloads.report.drawing import Chart, chart_png, for_page, label, styled
 from workloads.report.embedding import embedding_chart
-from workloads.report.gallery import SHEET_DPI, Strip, sheet, strip
+from workloads.report.gallery import Strip, sheet, strip
 from workloads.report.page import MOST_DRAWN, render
 from workloads.report.peaks import peak_chart
+from workloads.report.shown import on_all_cores
 from workloads.report.tables import run_tables
 
 PAGE = "report.html"
@@ -74,25 +76,31 @@ def render_report(
     samples = {name: evaluation.sample.at(name) for name in evaluation.centres}
     largest = sorted(samples, key=lambda name: -len(samples[name].cases))[:MOST_DRAWN]
     drawn = {name: sample for name, sample in samples.items() if name in largest and sample.cases}
-    strips, peaks, files = {}, {}, {}
-    has_maps = evaluation.sample.scores.has_maps
-    with styled():
+    titles = {name: label(name) + " (synthetic)" * (name in cohort.synthetic) for name in samples}
+    peaks, files, has_maps = {}, {}, evaluation.sample.scores.has_maps
+
+    def gallery(name: str) -> tuple[dict[str, list[Strip]], dict[str, bytes]]:
+        chosen = galleries(samples[name]) if pictures and has_maps else {}
+        shown = {kind: [strip(cohort, [samples[name]], s) for s in some] for kind, some in chosen.items()}
+        # Not in a folder: MLflow's Compare page lists only the files at the top.
+        sheets = {f"{kind}.png": sheet(f"{GALLERY_TITLES[kind]} at {titles[name]}", shown[kind]) for kind in shown}
+        return shown if name in drawn else {}, sheets
+
+    # Covering text in the galleries' pictures takes about as long as all the charts, and needs no Matplotlib.
+    with styled(), on_all_cores(), ThreadPoolExecutor(1) as pool:
+        coming = pool.map(gallery, samples)
         charts = _charts(evaluation, drawn, histories)
         figures = {name: for_page(chart) for name, chart in charts.items()}
         pngs = {f"figures/{name}.png": chart_png(chart) for name, chart in charts.items()}
         for name, sample in samples.items():
-            chosen = galleries(sample) if pictures and has_maps else {}
-            shown = {kind: [strip(cohort, [sample], s) for s in some] for kind, some in chosen.items()}
-            title = label(name) + (" (synthetic)" if name in cohort.synthetic else "")
-            files[name] = _centre_files(title, sample, evaluation.centres[name], shown)
+            files[name] = _centre_files(titles[name], sample, evaluation.centres[name])
             if has_maps:
                 chart = peak_chart(cohort, sample, pictures)
                 peaks[name] = for_page(chart) if name in drawn else None
-                files[name]["peaks.png"] = chart_png(
-                    chart, f"Where the maps peak at {title}. A dot's area counts images."
-                )
-            if name in drawn:
-                strips[name] = shown
+                heading = f"Where the maps peak at {titles[name]}. A dot's area counts images."
+                files[name]["peaks.png"] = chart_png(chart, heading)
+        shown = dict(zip(samples, coming, strict=True))
+    files = {name: own | shown[name][1] for name, own in files.items()}
     page = render(
         "report.html.j2",
         cohort=cohort,
@@ -101,7 +109,7 @@ def render_report(
         facts=facts,
         verdict=evaluation.verdict,
         figures=figures,
-        galleries=strips,
+        galleries={name: shown[name][0] for name in drawn},
         pictures=pictures,
         peaks=peaks,
         gallery_titles=GALLERY_TITLES,
@@ -140,19 +148,13 @@ def _drawn_outcomes(sample: Sample) -> dict[str, int]:
     return {sample.outcomes[i]: i for i in columns}
 
 
-def _centre_files(
-    title: str, sample: Sample, result: CentreResult, strips: Mapping[str, Sequence[Strip]]
-) -> dict[str, bytes]:
+def _centre_files(title: str, sample: Sample, result: CentreResult) -> dict[str, bytes]:
     outcomes = _drawn_outcomes(sample)
     glance = {f"{title}\nWith 95% intervals. † is too few patients to judge": _measures(result, outcomes)}
     return {
         "at_a_glance.png": chart_png(interval_chart(glance)),
         "roc.png": chart_png(roc_chart({title: {name: (sample, i) for name, i in outcomes.items()}})),
         "reliability.png": chart_png(reliability_chart({title: {o: result.calibration[o] for o in outcomes}})),
-    } | {
-        # Not in a folder: MLflow's Compare page lists only the files at the top.
-        f"{kind}.png": to_png(sheet(f"{GALLERY_TITLES[kind]} at {title}", shown), SHEET_DPI)
-        for kind, shown in strips.items()
     }
 
 

@@ -111,7 +111,7 @@ def test_scores_that_run_high_at_one_centre_are_a_gap_at_the_threshold_and_not_i
     evaluation = evaluated(cases, scores)
     ranking, calls = evaluation.lines()[:2]
     assert ranking.startswith("By AUC, the model is not shown to be worse at any centre.")
-    assert calls.startswith("Scores run higher at B than at A. At the shared thresholds, its sensitivity is higher for")
+    assert calls.startswith("Scores run higher at B than at A. At the shared thresholds, B's sensitivity is higher for")
     assert "; specificity is lower for nodule by" in calls
     assert "worse at A" not in " ".join(evaluation.lines())
 

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from tests.workloads.report.stored import stored_cohort
 from workloads.cohort.case import Case
 from workloads.cohort.sheets import SourceImage
 from workloads.errors import InputError
 from workloads.evaluation.metrics import sigmoid
-from workloads.evaluation.score_table import read_score_table, table_operating_points
+from workloads.evaluation.score_table import read_score_table
 from workloads.evaluation.settings import EvaluationSettings
 from workloads.storage import Location
 
@@ -66,8 +69,11 @@ def test_a_table_that_would_give_a_wrong_result_is_refused(tmp_path, old, new, c
 
 
 def test_a_fixed_threshold_applies_to_the_scores_as_they_were_given(tmp_path):
-    logits = read(tmp_path, CLEAN).logits
-    cases = [Case("", "", "A", "validation", (label, label)) for label in (False, False, True)]
-    points = table_operating_points(FINDINGS, cases, logits, EvaluationSettings(threshold=0.25, per_centre=True))
+    scores = read(tmp_path, CLEAN)
+    cases = [replace(case, split="validation", labels=(None, i == 2, i == 2)) for i, case in enumerate(CASES)]
+    cohort, logits = stored_cohort(tmp_path, cases, ("hernia", *FINDINGS)), scores.logits
+    table = read_score_table(Location.of(tmp_path / "scores.csv"), cohort.findings)
+    points = table.operating_points(cohort, scores, EvaluationSettings(threshold=0.25, per_centre=True), False)
+    assert points.points[0].positives == 1
     for each in points, points.at("A"):
         assert (each.probabilities(logits) >= each.thresholds)[:, :2].tolist() == [[0, 1], [1, 1], [1, 0]]

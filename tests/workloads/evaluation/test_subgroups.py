@@ -16,7 +16,7 @@ def test_a_finding_that_is_missed_on_one_view_heads_the_verdict():
     evaluation = evaluated(cases, scores)
     rates = [evaluation.centres["A"].slices["view"][view]["effusion"].estimates["sensitivity"] for view in ("PA", "AP")]
     assert {gap.attribute for gap in evaluation.failures if gap.finding == "effusion"} == {"view"}
-    said = "A: effusion sensitivity is {0.value:.2f} for PA views against {1.value:.2f} for AP views."
+    said = "A: effusion sensitivity is lower for PA views ({0.value:.2f}) than for AP views ({1.value:.2f})."
     assert evaluation.lines()[0] == said.format(*rates)
     assert "shortcut" not in " ".join(evaluation.lines())
 
@@ -25,7 +25,7 @@ def test_one_of_many_groups_is_set_against_the_rest():
     cases = make_cases("A", 900)
     scores = make_scores(cases)
     scores.logits[[any(one.finding == "nodule" and one.size_mm < 30 for one in c.lesions) for c in cases], 0] -= 3
-    assert "for lesions under 3 cm against" in evaluated(cases, scores).lines()[0]
+    assert "nodule sensitivity is lower for lesions under 3 cm (" in evaluated(cases, scores).lines()[0]
 
 
 @pytest.mark.parametrize("commoner", [True, False])

@@ -6,7 +6,6 @@ from html import unescape
 import cv2
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 from tests.workloads.evaluation.made import FINDINGS, QUICK, evaluated, make_cases, make_history, make_run, make_scores
 from tests.workloads.report.stored import stored_cohort
@@ -162,11 +161,10 @@ def test_a_shortcut_shows_as_one_dot_in_its_corner(cohort, evaluation):
 def test_without_a_korean_font_the_page_keeps_the_letters_and_the_png_spells_them_out(monkeypatch):
     monkeypatch.setattr(drawing, "_drawable", frozenset)
     with drawing.styled():
-        figure = Figure()
-        text = figure.text(0, 0, "서울 $a$")
-        assert "서울 $a$" in drawing.to_svg(figure)
-        drawing.to_png(figure)
-    assert text.get_text() == "seoul $a$"
+        chart = drawing.Chart([drawing.panel("서울 $a$", 2)])
+        assert "서울 $a$" in drawing.for_page(chart).svgs[0]
+        drawing.chart_png(chart)
+    assert chart.panels[0].get_title("left") == "seoul $a$"
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
