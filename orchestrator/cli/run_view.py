@@ -24,7 +24,7 @@ from workloads.storage import Location
 
 def emit_run(finished: Finished, as_json: bool) -> None:
     run = finished.run
-    places = {
+    places: dict[str, object] = {
         "model": None if run.points_file.exists() else run.model,
         "predictions": run.predictions,
         "report": run.report,

@@ -20,6 +20,7 @@ from sklearn.metrics import roc_auc_score
 from tests.command import CXR, TINY, cxr, signalled, wait_until
 from tests.s3 import free_ports
 from workloads.cohort.store import Cohort
+from workloads.learning.model import SavedModel
 from workloads.phantom import write_phantom
 from workloads.storage import Location
 
@@ -207,6 +208,18 @@ def test_varying_a_setting_reuses_finished_runs_and_compares_them(first):
     assert [each["difference"]["value"] for each in given["contrasts"]] == [
         each["difference"]["value"] for each in varied["contrasts"]
     ]
+
+
+def test_per_centre_thresholds_need_no_training_and_travel_with_the_model(first):
+    rules = "evaluation.per_centre=true", "evaluation.thresholds.nodule=0.3"
+    result = cxr("run", first.study, f"storage={first.storage}", *SETTINGS, *rules)
+    assert "training steps" not in json.loads((Path(result["folder"]) / "seconds.json").read_text())
+    points = SavedModel.open(Location.of(result["model"])).operating_points
+    for centre, metrics in result["metrics"].items():
+        assert metrics["auc/macro"] == pytest.approx(first.result["metrics"][centre]["auc/macro"])
+        assert metrics["threshold/nodule"] == 0.3
+        assert metrics["threshold/abnormal"] == points.centres[centre].abnormal.threshold != points.abnormal.threshold
+    assert {tuple(gap["centres"]) for gap in result["gaps"]} == {("AMC", ODD)}
 
 
 def test_the_ui_serves_the_report_on_loopback(first):
