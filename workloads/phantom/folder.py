@@ -22,7 +22,7 @@ STUDY_FILE = "study.yaml"  # written last
 
 def write_phantom(
     folder: Path,
-    images: int = 1400,
+    images: int = 1600,
     seed: int = 0,
     rows: int = 320,
     advance: Callable[[int, int], None] = lambda done, total: None,

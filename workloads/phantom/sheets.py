@@ -38,13 +38,13 @@ centres:
     ignore: [{SNUBH_HEALTHY}]
 
 model: {{backbone: resnet18, image_size: 128}}
-train: {{whole: {{epochs: 6}}}}  # drawn lesions are quick to learn
+train: {{patch: {{epochs: 1}}, whole: {{epochs: 3}}}}  # drawn lesions are quick to learn
 """
 SHEETS = tuple(
     f"{centre.folder}/{name}.csv" for centre in (AMC, SNUBH) for name in ("labels", "lesions", "corrections")
 )
 LARGE_COHORT = 1200
-LARGE_SPLIT = "split: {train: 0.45, validation: 0.1, test: 0.45}  # enough test patients to compare the centres\n"
+LARGE_SPLIT = "split: {train: 0.35, validation: 0.12, test: 0.53}  # enough test patients to compare the centres\n"
 
 
 def study(images: int) -> str:
