@@ -48,7 +48,7 @@ AMC = Centre(
     healthy=6069,
     abnormal=3417,
     positives=(944, 550, 280, 1364, 331),
-    nodule_sizes=(0.2, 0.5, 0.3),
+    nodule_sizes=(0.16, 0.5, 0.34),
     machines=(
         Machine("Synthetic Vendor A", aspect=1.1, bits=12, contrast=4.0, noise=0.028),
         Machine("Synthetic Vendor B", aspect=1.05, bits=10, contrast=4.8, noise=0.04),
@@ -132,7 +132,9 @@ def _deal_findings(rng: np.random.Generator, centre: Centre, images: int) -> lis
     names = list(FINDINGS)
     dealt: list[tuple[str, ...]] = [()] * (images - abnormal)
     for _ in range(left.sum() - abnormal):
-        pair = rng.choice(len(names), 2, replace=False, p=left / left.sum())
+        # Most pairs have a nodule. Where nearly everyone is ill, a clear chest would otherwise give a small one away.
+        odds = left * [20 if name == "nodule" else 1 for name in names]
+        pair = rng.choice(len(names), 2, replace=False, p=odds / odds.sum())
         left[pair] -= 1
         dealt.append(tuple(names[index] for index in sorted(pair)))
     dealt += [(name,) for name, count in zip(names, left, strict=True) for _ in range(count)]

@@ -10,8 +10,8 @@ import numpy as np
 from workloads.phantom.anatomy import LEFT, RIGHT, Chest, Lung
 from workloads.phantom.canvas import ellipse, smooth, tree
 
-NODULE_DIAMETERS_MM = [(6, 13), (35, 44), (56, 60)]  # clear of 3 and 5 cm at any patient's scale
-OPAQUE_MM = 24  # a smaller nodule is fainter, in proportion
+NODULE_DIAMETERS_MM = [(5, 11), (35, 44), (56, 60)]  # clear of 3 and 5 cm at any patient's scale
+OPAQUE_MM = 35  # a smaller nodule is fainter, in proportion
 
 
 class Box(NamedTuple):

@@ -22,9 +22,9 @@ STUDY_FILE = "study.yaml"  # written last
 
 def write_phantom(
     folder: Path,
-    images: int = 1600,
+    images: int = 1500,
     seed: int = 0,
-    rows: int = 320,
+    rows: int = 256,
     advance: Callable[[int, int], None] = lambda done, total: None,
 ) -> Path:
     """Write whatever `folder` lacks of a cohort of `images` in all, and return its study file's path."""

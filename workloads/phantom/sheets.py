@@ -44,7 +44,7 @@ SHEETS = tuple(
     f"{centre.folder}/{name}.csv" for centre in (AMC, SNUBH) for name in ("labels", "lesions", "corrections")
 )
 LARGE_COHORT = 1200
-LARGE_SPLIT = "split: {train: 0.35, validation: 0.12, test: 0.53}  # enough test patients to compare the centres\n"
+LARGE_SPLIT = "split: {train: 0.3, validation: 0.12, test: 0.58}  # enough test patients to compare the centres\n"
 
 
 def study(images: int) -> str:

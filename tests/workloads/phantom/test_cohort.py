@@ -22,11 +22,11 @@ def test_prevalences_are_the_papers_whatever_the_seed(seed):
 
 
 def test_most_nodules_are_small_at_one_centre_only_and_a_few_labels_are_wrong():
-    exams = plan_exams(1600, 0)
+    exams = plan_exams(1500, 0)
     sizes = [[e.nodule_size for e in exams if e.centre == centre and "nodule" in e.findings] for centre in CENTRES]
     assert [set(each) for each in sizes] == [{0, 1, 2}] * 2  # or the size could not be told from the centre
     assert sizes[0].count(0) / len(sizes[0]) < 0.3 < 0.7 < sizes[1].count(0) / len(sizes[1])
-    assert Counter(len({*exam.findings} ^ {*exam.labels}) for exam in exams) == {0: 1568, 1: 32}
+    assert Counter(len({*exam.findings} ^ {*exam.labels}) for exam in exams) == {0: 1470, 1: 30}
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
