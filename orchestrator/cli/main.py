@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import compare, data, inspect, predict, run, storage, submit, tune
+from orchestrator.cli import compare, data, inspect, predict, review, run, storage, submit, tune
 from workloads.errors import CxrError, describe_os_error
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in run, data, inspect, tune, compare, predict, storage, submit:
+for commands in run, data, inspect, tune, compare, review, predict, storage, submit:
     app.add_typer(commands.app)
 
 

@@ -6,6 +6,8 @@ from workloads.evaluation.evaluate import interval_keys
 from workloads.evaluation.metrics import Metrics
 from workloads.storage import Location
 
+FILES = ("comparison.", "tables/")
+
 
 class ComparisonRecorder:
     def __init__(self, uri: str, study: str, folder: Location, comparison: Comparison) -> None:
@@ -24,8 +26,8 @@ class ComparisonRecorder:
                 subject = f"{each.outcome}/{each.centre}/{arms[each.arm]}"
                 differences |= interval_keys(f"{each.metric}_difference", subject, each.paired.difference)
         self._entry.log_once(differences)
-        self._entry.log_files(self._folder, ("comparison.html", "comparison.json"))
-        self._entry.note(self._comparison.lines())
+        self._entry.log_files(self._folder, (file.path for file in self._folder.files() if file.path.startswith(FILES)))
+        self._entry.note(self._comparison.lines(), {"Report": self._entry.page("artifacts/comparison.html")})
         self.set_status("FINISHED")
 
     def set_status(self, status: str) -> None:

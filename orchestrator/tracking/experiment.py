@@ -3,12 +3,12 @@
 import json
 import math
 import re
-import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote, urlencode
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -26,7 +26,10 @@ from workloads.storage import Location
 TOKEN = "cxr.token"
 VIEW = "centres"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"  # where MLflow's pages keep a saved view
+TRAINING_VIEW = "workflowType=machine_learning"  # without it, MLflow shows its pages for language models
 LONGEST_KEY = 250
+# Tags, emphasis, links, emoji codes, mentions, and whatever would begin a block.
+MARKUP = re.compile(r"[\\`*<>&\[\]~|#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?i:(?<=www))\.|^[-+=]|^\d(?=\d*[.)])")
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ class Entry:
             tags=[RunTag(key, value[:5000]) for key, value in tags.items()],
         )
 
-    def note(self, sentences: Iterable[str]) -> None:
-        """The run's description. That is Markdown, in which an indented block shows users' names as plain text."""
-        lines = (line for each in sentences for line in textwrap.wrap(each, 110, subsequent_indent="  "))
-        self.describe(tags={"mlflow.note.content": "\n".join(f"    {line}" for line in lines)})
+    def note(self, sentences: Iterable[str], links: Mapping[str, str] = {}) -> None:
+        """The run's description. That is Markdown, in which users' names must stay plain text."""
+        lines = [" · ".join(f"[{text}]({page})" for text, page in links.items()), ""] if links else []
+        lines += (f"- {MARKUP.sub(lambda found: f'&#{ord(found[0])};', ' '.join(each.split()))}" for each in sentences)
+        self.describe(tags={"mlflow.note.content": "\n".join(lines)})
+
+    def page(self, tab: str = "") -> str:
+        """Its address within MLflow's pages, such as that of the tab `artifacts/report.html`."""
+        return f"#/experiments/{self.run.info.experiment_id}/runs/{self.id}/{tab}".rstrip("/") + f"?{TRAINING_VIEW}"
 
     def log_steps(self, steps: Iterable[tuple[int, float, Mapping[str, float]]]) -> None:
         """Each step's number, seconds into the run, and values. MLflow drops a repeat only if its time is the same."""
@@ -127,6 +135,16 @@ class Experiment:
         """A table of runs with these columns. MLflow's own shows no metric."""
         columns = [f"metrics.`{safe_key(key)}`" for key in metrics]
         self.client.set_experiment_tag(self.id, VIEW_TAG, json.dumps({"selectedColumns": columns}))
+
+
+def table_page(experiment_id: str, saved_view: bool = True) -> str:
+    return f"#/experiments/{experiment_id}/runs?{TRAINING_VIEW}" + f"&viewStateShareKey={VIEW}" * saved_view
+
+
+def comparison_page(entries: Sequence[Entry]) -> str:
+    """What MLflow's Compare button opens."""
+    chosen = {"runs": [entry.id for entry in entries], "experiments": [entries[0].run.info.experiment_id]}
+    return f"#/compare-runs?{urlencode({k: json.dumps(v) for k, v in chosen.items()}, quote_via=quote)}&{TRAINING_VIEW}"
 
 
 def safe_key(key: str) -> str:

@@ -1,17 +1,26 @@
 """A run in MLflow: the training run itself, and a child for each centre with the same keys and file names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.runs import Results, Run
 from orchestrator.tracking.address import without_password
-from orchestrator.tracking.experiment import Entry, Experiment
+from orchestrator.tracking.experiment import Entry, Experiment, comparison_page, table_page
 from orchestrator.tracking.model import log_model
+from orchestrator.tracking.origin import log_origin
+from workloads.cohort.private import as_csv
 from workloads.evaluation.history import Epoch, History, Validation
+from workloads.evaluation.metrics import Metrics
 from workloads.fingerprint import fingerprint
 from workloads.storage import file_name
 
 HEADLINE = ("auc/macro", "hit_rate/all")  # each centre's, on the training run too
-MOST_COLUMNS = 5  # centres in the table of runs
+# A centre's keys that begin like these are metrics. MLflow's Compare page shows few at a time, so the rest is a table.
+COMPARED = ("auc/", "sensitivity/", "specificity/", "hit_rate/all")
+CENTRE_CURVES = ("validation_loss", "validation_auc/macro")
+TABLE = "metrics.csv"
+FILES = ("report.", "predictions.", "figures/", "tables/")
+MOST_COLUMNS, MOST_COMPARED = 5, 10  # centres in the table of runs, and behind the link that compares them
+MOST_WARNINGS = 3  # lines in the description, which should not hide the verdict
 
 Steps = Iterator[tuple[int, float, dict[str, float]]]
 
@@ -23,6 +32,7 @@ class RunRecorder:
         self._run, self._logged = run, 0
         self.parent = experiment.entry(run.token, run.title)
         self.parent.describe(run.settings, {"cxr.folder": str(run.folder)})
+        log_origin(self.parent, run)
         experiment.save_view(f"{key}/{centre}" for key in HEADLINE for centre in centres[:MOST_COLUMNS])
         run.mlflow_id_file.write_json({"run_id": self.parent.id, "tracking_uri": without_password(uri)})
         self._children: dict[str, Entry] = {}
@@ -55,24 +65,36 @@ class RunRecorder:
 
     def _log_results(self, results: Results) -> None:
         files = [entry.path for entry in self._run.folder.files() if "/." not in f"/{entry.path}"]
+        links = self._links()
         for centre, metrics in results.centres.items():
-            own = f"centres/{file_name(centre)}/"
+            child, own = self._children[centre], f"centres/{file_name(centre)}/"
             others = tuple(f"{other}: " for other in results.centres if other != centre)
-            self._children[centre].note(line for line in results.verdict if not line.startswith(others))
-            self._children[centre].log_once(metrics)
-            self._children[centre].log_files(
-                self._run.folder / own[:-1], (f.removeprefix(own) for f in files if f.startswith(own))
-            )
+            child.note((line for line in results.verdict if not line.startswith(others)), links)
+            child.log_once({key: value for key, value in metrics.items() if key.startswith(COMPARED)})
+            child.log_files(self._run.folder / own[:-1], (f.removeprefix(own) for f in files if f.startswith(own)))
+            _log_table(child, {centre: metrics})
         headline = {f"{key}/{c}": metrics[key] for c, metrics in results.centres.items() for key in HEADLINE}
         kept = {f"{history.stage}/best_epoch": history.best_epoch for history in self._run.histories()}
-        self.parent.log_once(results.study | headline | kept | self._seconds())
-        self.parent.log_files(
-            self._run.folder,
-            (f for f in files if f.startswith(("report.", "predictions.", "figures/"))),
-        )
+        self.parent.log_once(headline | kept | self._seconds())
+        self.parent.log_files(self._run.folder, (f for f in files if f.startswith(FILES)))
+        _log_table(self.parent, {**results.centres, "(all centres)": results.study})
         if self._run.model.exists():
             log_model(self.parent, self._run.model)
-        self.parent.note([*(f"Warning: {each}" for each in results.warnings), *results.verdict])
+        warnings = [f"Warning: {each}" for each in results.warnings]
+        if len(warnings) > MOST_WARNINGS:
+            warnings[MOST_WARNINGS - 1 :] = [f"The report has {len(warnings) - MOST_WARNINGS + 1} more warnings."]
+        self.parent.note([*warnings, *results.verdict], links)
+
+    def _links(self) -> dict[str, str]:
+        links = {"Report": self.parent.page("artifacts/report.html")}
+        if len(self._children) > 1:
+            links["Compare the centres"] = comparison_page(list(self._children.values())[:MOST_COMPARED])
+        if self._run.stages:
+            links["Curves"] = self.parent.page("model-metrics")
+        return links | {
+            "All metrics": self.parent.page(f"artifacts/{TABLE}"),
+            "All runs": table_page(self.parent.run.info.experiment_id),
+        }
 
     def _seconds(self) -> dict[str, float]:
         phases = self._run.seconds_file.read_json() if self._run.seconds_file.exists() else {}
@@ -81,6 +103,12 @@ class RunRecorder:
     def set_status(self, status: str) -> None:
         for entry in (*self._children.values(), self.parent):
             entry.set_status(status)
+
+
+def _log_table(entry: Entry, columns: Mapping[str, Metrics]) -> None:
+    keys = dict.fromkeys(key for metrics in columns.values() for key in metrics)
+    rows = ([key, *(metrics.get(key) for metrics in columns.values())] for key in keys)
+    entry.client.log_text(entry.id, as_csv(["key", *columns], rows).decode(), TABLE)
 
 
 def training_curves(histories: Sequence[History]) -> Steps:
@@ -93,18 +121,19 @@ def training_curves(histories: Sequence[History]) -> Steps:
             "workers": epoch.workers,
         }
         for centre, validation in epoch.validation.items():
-            values |= {f"{key}/{centre}": value for key, value in _validation(validation).items()}
+            values |= {f"{key}/{centre}": value for key, value in _validation(validation, stage == "whole").items()}
         yield epoch.number, seconds, {f"{stage}/{key}": value for key, value in values.items()}
 
 
 def _centre_curves(histories: Sequence[History], centre: str) -> Steps:
     for stage, epoch, seconds in _epochs(histories):
-        values = _validation(epoch.validation[centre]) if centre in epoch.validation else {}
-        yield epoch.number, seconds, {f"{stage}/{key}": value for key, value in values.items()}
+        values = _validation(epoch.validation[centre]) if stage == "whole" and centre in epoch.validation else {}
+        yield epoch.number, seconds, {f"{stage}/{key}": values[key] for key in CENTRE_CURVES if key in values}
 
 
-def _validation(validation: Validation) -> dict[str, float]:
-    areas = validation.auc | ({"macro": sum(validation.auc.values()) / len(validation.auc)} if validation.auc else {})
+def _validation(validation: Validation, by_finding: bool = False) -> dict[str, float]:
+    macro = {"macro": sum(validation.auc.values()) / len(validation.auc)} if validation.auc else {}
+    areas = validation.auc | macro if by_finding else macro
     values = {"validation_loss": validation.loss, "validation_accuracy": validation.accuracy}
     return values | {f"validation_auc/{finding}": area for finding, area in areas.items()}
 

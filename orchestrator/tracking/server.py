@@ -13,7 +13,7 @@ from mlflow import MlflowClient
 from orchestrator.references import USUAL_STORAGES
 from orchestrator.study import load_study
 from orchestrator.tracking.address import SQLITE, database_file, embedded_uri, tracking_uri, without_password
-from orchestrator.tracking.experiment import VIEW, VIEW_TAG
+from orchestrator.tracking.experiment import VIEW_TAG, table_page
 from orchestrator.tracking.moved import artifact_folder, follow_move
 from workloads.errors import InputError
 from workloads.storage import Location
@@ -53,9 +53,8 @@ def serve(uri: str, port: int) -> NoReturn:
     log.info("MLflow will answer in a few seconds. Ctrl-C stops it.")
     # MLflow's front page leads to its view for language models, so each study gets a link to its runs.
     for experiment in client.search_experiments(filter_string="name != 'Default'"):
-        page = f"#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning"
-        view = f"&viewStateShareKey={VIEW}" if VIEW_TAG in experiment.tags else ""
-        print(f"{experiment.name}: http://127.0.0.1:{port}/{page}{view}", flush=True)
+        page = table_page(experiment.experiment_id, VIEW_TAG in experiment.tags)
+        print(f"{experiment.name}: http://127.0.0.1:{port}/{page}", flush=True)
     command = [
         *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri),
         *("--no-serve-artifacts", "--default-artifact-root", artifact_folder(uri).as_uri()),

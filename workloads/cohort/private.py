@@ -4,6 +4,7 @@ import csv
 import hmac
 import io
 import json
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -59,6 +60,22 @@ class Private:
     def tables(self, study: str) -> Location:
         """The folder of the tables that the study's latest ingest wrote."""
         return _tables(self.folder, study)
+
+
+def review_folder(storage: Location, run: str) -> Location:
+    if not (storage / FOLDER).exists():
+        _restrict(storage / FOLDER)
+    return storage / FOLDER / "reviews" / run
+
+
+def source_paths(storage: Location, study: str) -> dict[str, str]:
+    """By image id, its path within the centre's `images`, as the study's latest ingest found it."""
+    try:
+        text = (_tables(storage / FOLDER, study) / "files.csv").read_bytes().decode("utf-8-sig")
+    except FileNotFoundError:
+        return {}
+    rows = sorted(csv.DictReader(io.StringIO(text, newline="")), key=lambda row: row["verdict"] == "kept")
+    return {row["image_id"]: re.sub(r"^'(?=[=+@\t\r-])", "", row["path"]) for row in rows}
 
 
 def _tables(folder: Location, study: str) -> Location:
