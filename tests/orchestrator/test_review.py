@@ -59,7 +59,7 @@ def made(tmp_path_factory):
     run = Run(study.storage / "runs/0123456789abcdef", study.name, "<u>run</u>", "", (), cohort.centres, {}).begin()
     with run.predictions.writing() as sink:
         pq.write_table(predictions_table(FINDINGS, cohort.cases, scores, points), sink)
-    SavedModel(run.model, study.model, points, "", ()).save(run.predictions, [], "")
+    SavedModel(run.model, study.model, points, "", ()).save(b"", [], "")
     run.keep(cohort, scores.of([case.image_id for case in cohort.cases if case.split == "test"]), [])
     run.finish(Results(evaluate(FINDINGS, cohort.cases, scores, points, QUICK).metrics, {}, []))
     result = cxr("review", run.folder)

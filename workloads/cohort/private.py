@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from workloads.cohort.case import Split
@@ -122,7 +123,6 @@ def as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """CSV in which a spreadsheet finds no formula."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(headings)
-    signs = tuple("=+-@\t\r")
-    writer.writerows([f"'{c}" if isinstance(c, str) and c.startswith(signs) else c for c in row] for row in rows)
+    signs, lines = tuple("=+-@\t\r"), chain([headings], rows)
+    writer.writerows([f"'{c}" if isinstance(c, str) and c.startswith(signs) else c for c in row] for row in lines)
     return text.getvalue().encode("utf-8-sig", "backslashreplace")

@@ -33,7 +33,10 @@ def test_flipped_labels_are_suspect_in_every_split_and_no_others(separable):
     cases, features = separable
     noisy = flipped(cases, rows := range(0, 600, 23))
     assert {noisy[row].split for row in rows} == set(SPLIT_OF)
-    assert np.argwhere(suspect(noisy, second_opinion(noisy, features))).tolist() == [[row, 0] for row in rows]
+    seen, noise, absent = suspect(noisy, second_opinion(noisy, features)).T
+    assert np.flatnonzero(seen).tolist() == list(rows)
+    assert noise.mean() < 0.01
+    assert not absent.any()
 
 
 def test_a_patients_labels_have_no_say_in_their_own_score_even_where_they_could_be_memorised(separable):
