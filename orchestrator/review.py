@@ -17,7 +17,6 @@ from workloads.cohort.case import label_matrix
 from workloads.cohort.private import review_folder, source_paths, write_table
 from workloads.cohort.store import Cohort
 from workloads.evaluation.suspects import VERSION, describe, second_opinion, suspect
-from workloads.learning.model import SavedModel
 from workloads.report.review import KINDS, WORKLIST_HEADINGS, Review, browser_page, case_files, worklist
 from workloads.storage import Location
 
@@ -78,7 +77,7 @@ def _suspects(cohort: Cohort, folder: Location, advance: Advance) -> np.ndarray:
 
 
 def _gather(run: Run, cohort: Cohort, suspects: np.ndarray) -> Review:
-    points, scores, cases = SavedModel.open(run.model).operating_points, run.test_scores(), run.cases(cohort)
+    points, scores, cases = run.operating_points(), run.test_scores(), run.cases(cohort)
     findings = [name for name in points.findings if name in cohort.findings]
     scored, labelled = ([each.findings.index(name) for name in findings] for each in (points, cohort))
     table = pd.read_parquet(BytesIO(run.predictions.read_bytes())).set_index("image_id")

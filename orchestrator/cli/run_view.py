@@ -68,7 +68,11 @@ def _show(finished: Finished) -> None:
         del places["model"]
     for warning in finished.results.warnings:
         stdout.print(f"\nWarning: {warning}", style="yellow", soft_wrap=True)
-    show_ending(finished.results.verdict, places | {"MLflow": how_to_open(finished.tracking_uri, run.storage)})
+    commands = {
+        "MLflow": how_to_open(finished.tracking_uri, run.storage),
+        "cases": f"cxr review {shlex.quote(str(run.folder))}",
+    }
+    show_ending(finished.results.verdict, places | commands)
 
 
 def _table(centre: str, *headings: str) -> Table:
