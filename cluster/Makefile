@@ -14,7 +14,7 @@ test-image: install
 $(VENV)/stock-wheels: constraints.txt | install
 	$(BIN)/python -m venv $(VENV)/stock
 	$(VENV)/stock/bin/pip install --quiet --constraint constraints.txt 'ray[default]'
-	grep -Eiv '^(torch|triton|nvidia|cuda|playwright|mypy|ruff|uv)' constraints.txt \
+	grep -Eiv '^(torch|triton|nvidia|cuda|(playwright|mypy|ruff|uv)==)' constraints.txt \
 		| $(BIN)/pip wheel --quiet --no-deps --requirement /dev/stdin --wheel-dir $@ setuptools
 	touch $@
 
