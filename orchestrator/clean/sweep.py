@@ -187,4 +187,6 @@ def _remove(storage: Location, removal: Removal) -> bool:
         for folder in sorted(folders, reverse=True):
             with suppress(OSError):  # it holds something else
                 Path(storage.path, folder).rmdir()
+    elif removal.path not in removal.files and not (storage / removal.path).files():
+        (storage / removal.path).delete()  # the objects that stand for its folders
     return True

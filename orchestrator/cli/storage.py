@@ -127,6 +127,8 @@ def _show_cleaned(done: "Cleaned", deleted: bool) -> None:
 def _show_erased(erased: "Erased", deleted: bool, is_local: bool) -> None:
     whose = f"one patient at {', '.join(erased.centres)}, with {erased.images:,} of the stored images"
     lines = ["That patient was erased earlier." if erased.earlier else f"{'Erased' if deleted else 'Found'} {whose}."]
+    if not (erased.images or erased.earlier):
+        lines.append("No stored image goes by that id. If the patient has another id, erase that one too.")
     if erased.files:
         lines += ["", "Remove these files from the centre's folder yourself, and their rows from its sheets:"]
         lines += [f"  {path}" for path in erased.files]

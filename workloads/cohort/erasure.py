@@ -9,7 +9,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO, StringIO
 
 import pyarrow as pa
@@ -35,6 +35,7 @@ REMADE = {
     "features": r"[^/]+/[^/]+\.parquet",
 } | dict.fromkeys(("pixels", "cohorts", "runs", "scores"), "")
 
+Owners = frozenset[tuple[str, str, str]]  # rows of centre, pseudonym and image id
 Write = Callable[[Location, bytes], None]
 
 
@@ -84,30 +85,11 @@ class Records:
 
     def find(self, given: str, centre: str | None) -> Person | None:
         """By the hospital's id, a pseudonym or an image id. Refuses an id that stands for several people."""
-        names = ["centre", "patient", "image_id"]
-        tables = {
-            frozenset(zip(*read_columns(each, names).to_pydict().values(), strict=True)) for each in self._indexes
-        }
-        for table in self._tables.values():
-            tables.add(frozenset((row["centre"], row["patient"], row["image_id"]) for row in table if row["patient"]))
+        tables = self._owners()
         rows = {row for table in tables for row in table}
-        owned = {image for _, _, image in rows}
-        tagged = {
-            (_centre(record), record.picture.image_id)
-            for _, record in self._records()
-            if record.picture and person(record.picture.header.patient_id or "") == person(given)
-        }
-        spelt = self._pseudonyms(given, {name for name, _, _ in rows} | ({centre} if centre else set()))
-        matched = {(file_name(at), owner) for at, owner, image in rows if given in (owner, image) or owner in spelt}
-        matched |= {(file_name(at), owner) for at, owner, image in rows if tagged and (file_name(at), image) in tagged}
-        # Their cohorts may all have been deleted, while shards and models still know them.
-        remembered = {key.removesuffix("/train") for splits in self._splits.values() for key in splits}
-        matched |= {(file_name(at), each) for each, at in spelt.items() if each in remembered}
-        groups = [Person({at}, {owner}, _images_of(owner, tables), set()) for at, owner in sorted(matched)]
-        for at in {at for at, _ in tagged} - {at for at, _ in matched}:
-            groups.append(Person({at}, set(), {image for place, image in tagged if place == at}, set()))
-        people = _joined([each for each in groups if not centre or file_name(centre) in each.centres])
-        if len(people) > 1:
+        groups = [each for each in self._matches(given, tables) if not centre or file_name(centre) in each.centres]
+        # A pseudonym with no image is most likely a second name of one that has.
+        if len(people := _joined([each for each in groups if each.images] or groups)) > 1:
             each_of = (f"{min(each.pseudonyms or each.images)} at {min(each.centres)}" for each in people[:10])
             raise InputError(
                 f"That id stands for {len(people)} patients: {', '.join(each_of)}. Name one with --centre, or give "
@@ -115,10 +97,35 @@ class Records:
             )
         if not people:
             return None
-        found = self._with_unlabelled(people[0], given, owned)
+        found = self._with_unlabelled(people[0], given, {image for _, _, image in rows})
         others = {owner for _, owner, image in rows if image not in found.images}
-        pseudonyms = found.pseudonyms | {owner for _, owner, image in rows if image in found.images} - others
-        return Person(found.centres, pseudonyms, found.images, found.files)
+        aliases = {owner for _, owner, image in rows if image in found.images} - others
+        return replace(found, pseudonyms=found.pseudonyms | aliases)
+
+    def _owners(self) -> set[Owners]:
+        """Each different table. They are kept apart, since a sheet's ids may have been renumbered between two."""
+        columns = (read_columns(index, ["centre", "patient", "image_id"]).to_pydict() for index in self._indexes)
+        tables = {frozenset(zip(*each.values(), strict=True)) for each in columns}
+        for table in self._tables.values():
+            tables.add(frozenset((row["centre"], row["patient"], row["image_id"]) for row in table if row["patient"]))
+        return tables
+
+    def _matches(self, given: str, tables: Set[Owners]) -> Iterator[Person]:
+        rows = {row for table in tables for row in table}
+        tagged = {
+            (_centre(record), record.picture.image_id)
+            for _, record in self._records()
+            if record.picture and person(record.picture.header.patient_id or "") == person(given)
+        }
+        spelt = self._pseudonyms(given, {name for name, _, _ in rows} | set(self._centres.values()))
+        matched = {(file_name(at), owner) for at, owner, image in rows if given in (owner, image) or owner in spelt}
+        matched |= {(file_name(at), owner) for at, owner, image in rows if tagged and (file_name(at), image) in tagged}
+        for at in {at for at, _ in tagged} - {at for at, _ in matched}:
+            yield Person({at}, set(), {image for place, image in tagged if place == at}, set())
+        # Their cohorts may all have been deleted, while shards and models still know them.
+        remembered = {key.removesuffix("/train") for splits in self._splits.values() for key in splits}
+        matched |= {(file_name(at), each) for each, at in spelt.items() if each in remembered}
+        yield from (Person({at}, {owner}, _images_of(owner, tables), set()) for at, owner in sorted(matched))
 
     def skipped_files(self, centres: Set[str], hashed: Set[str]) -> Person:
         """What an ingest has noted of an erased patient's files, which were still there."""
@@ -189,10 +196,8 @@ class Records:
         for address in sorted(live):
             rows[address.shard].append(address.row_group)
         moved, old = dict[Address, Address](), []
-        for path in (
-            f"pixels/{each.path}" for each in (self._storage / "pixels").files() if SHARD.fullmatch(each.path)
-        ):
-            file, kept = self._storage / path, rows[path]
+        for file in _matching(self._storage / "pixels", SHARD.pattern):
+            kept = rows[path := file.uri.removeprefix(f"{self._storage}/")]
             if kept and _count_pictures(file) == len(kept):
                 continue
             new = f"{path.rpartition('/')[0]}/{uuid.uuid4().hex[:16]}.parquet"  # never one that a killed erasure left
@@ -208,10 +213,8 @@ class Records:
             if len(kept) < len(table):
                 write_table(file, list(table[0]), (list(row.values()) for row in kept))
         for file, splits in self._splits.items():
-            if len(left := {k: v for k, v in splits.items() if k.removesuffix("/train") not in erased.ids}) < len(
-                splits
-            ):
-                file.write_json(left)
+            if gone := splits.keys() & {*erased.ids, *(f"{each}/train" for each in erased.pseudonyms)}:
+                file.write_json({key: split for key, split in splits.items() if key not in gone})
 
 
 def _matching(folder: Location, pattern: str) -> list[Location]:
@@ -240,7 +243,7 @@ def _identifiers(record: FileRecord) -> set[tuple[str, str]]:
     return {(kind, person(value)) for kind, value in values.items() if value and not ANONYMOUS.fullmatch(value)}
 
 
-def _images_of(pseudonym: str, tables: Set[frozenset[tuple[str, str, str]]]) -> set[str]:
+def _images_of(pseudonym: str, tables: Set[Owners]) -> set[str]:
     """Also those that any table gives to the same person under another pseudonym."""
     own = {image for table in tables for _, owner, image in table if owner == pseudonym}
     images = set(own)

@@ -95,7 +95,7 @@ def test_on_s3_the_same_is_left(tmp_path, bucket):  # noqa: F811
     with lease(made.killed.folder, "this run"):
         assert sorted(run.state for run in list_runs(made.storage)) == ["failed", "failed", "finished", "running"]
         clean(made.storage, True, 7)
-    assert contents(made.storage) == expected
+    assert contents(made.storage) == expected and not made.diverged.folder.exists()
 
 
 def test_idle_work_is_abandoned_unless_it_is_running(made):
