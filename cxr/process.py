@@ -26,8 +26,8 @@ def call(words: Sequence[str], environment: Mapping[str, str] = {}, despite_erro
     root = Path(__file__).parents[1]
     paths = [str(root)] * (root.name != "site-packages") + [os.environ.get("PYTHONPATH", "")]
     variables = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONIOENCODING": "utf-8"}
-    if "inline" in variables.get("MPLBACKEND", ""):  # Jupyter's, which works only in its kernel
-        del variables["MPLBACKEND"]
+    for name in "MPLBACKEND", "FORCE_COLOR":  # Jupyter sets these for its own kernel
+        variables.pop(name, None)
     with TemporaryFile() as output:
         # In a session of its own, so that Ctrl-C reaches the command once, and Ray's workers can still save.
         child = subprocess.Popen(

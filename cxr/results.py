@@ -26,6 +26,8 @@ def frame(rows: Iterable[dict[str, Any]]) -> "DataFrame":
 
 
 class _Shown:
+    _numbers = "{:.3f}"
+
     def _lines(self) -> Sequence[str]:
         raise NotImplementedError
 
@@ -37,7 +39,7 @@ class _Shown:
 
     def _repr_html_(self) -> str:
         title, *lines = (escape(line) for line in self._lines())
-        table = "" if (rows := self._table()) is None else rows.to_html(float_format="{:.3f}".format, na_rep="")
+        table = "" if (rows := self._table()) is None else rows.to_html(float_format=self._numbers.format, na_rep="")
         said = "".join(f"<p>{line}</p>" for line in lines)
         return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{title}</b></p>{said}{table}</div>'
 
@@ -132,6 +134,8 @@ class Comparison(_Shown):
 
 class Search(_Shown):
     """`best` and `own` are study files, which `run` and `compare` take. They reuse the search's training."""
+
+    _numbers = "{:.3g}"  # a learning rate is small
 
     def __init__(self, json: dict[str, Any]) -> None:
         self.json, self.id, self.report, self.verdict = json, json["run_id"], json["report"], json["verdict"]

@@ -10,8 +10,13 @@ from typing import Annotated, Any
 import typer
 
 
+def _complete(incomplete: str) -> list[str]:
+    """A shell would put a space after a single match."""
+    keys = _settings_starting(incomplete)
+    return [*keys, f"{keys[0]}VALUE"] if len(keys) == 1 else keys
+
+
 def _settings_starting(incomplete: str) -> list[str]:
-    """For the shell's completion."""
     from orchestrator.study import Study
 
     *sections, start = incomplete.split(".")
@@ -29,9 +34,7 @@ def _settings_starting(incomplete: str) -> list[str]:
 StudyFile = Annotated[str, typer.Argument(metavar="STUDY", help="The study file, on disk or in an object store.")]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[KEY=VALUE]...", help="Settings that replace the file's.", autocompletion=_settings_starting
-    ),
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings that replace the file's.", autocompletion=_complete),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout and nothing else.")]
 
