@@ -82,7 +82,7 @@ def _listed(folder: Location, files: dict[str, Entry]) -> Listed:
 
 
 def _progress(run: Run, stages: Sequence[Location]) -> str:
-    if not stages or (stages[-1] / WEIGHTS).exists():
+    if all((each / WEIGHTS).exists() for each in stages if not each.name.startswith("patch-")):
         return "evaluation"
     stage = next(each for each in stages if not (each / WEIGHTS).exists())
     name, epochs = stage.name.partition("-")[0], 0

@@ -11,7 +11,7 @@ from functools import cached_property
 from orchestrator import migration
 from orchestrator.activity import KEPT
 from orchestrator.listing import by_folder, state_of
-from orchestrator.runs import DESCRIPTION, RESULTS, Run, within
+from orchestrator.runs import DESCRIPTION, RESULTS, Run, mlflow_id, within
 from workloads.cohort.erasure import read_columns
 from workloads.cohort.store import INDEX, MANIFEST
 from workloads.errors import CxrError, Damaged, InputError
@@ -108,6 +108,13 @@ def _for_run(contents: Contents, needs: Needs, run: Run, unwanted: Collection[Lo
             return
         needs.notes.append(f"the {state} run {run.id[:8]} ({run.title}), which its command can resume")
     needs.folders |= {folder, f"private/reviews/{run.folder.name}", run.cohort, run.scores.rpartition("/")[0]}
+    for parent in unwanted:
+        if any(
+            name[:8] in run.settings.get("model.start_from", "") for name in (parent.name, mlflow_id(parent)) if name
+        ):
+            raise InputError(
+                f"Run {run.id} starts from {parent}, and needs it to resume or repeat. Name both, or neither."
+            )
     needs.files.add(f"weights/{run.origin.get('starting_weights')}")
     if state != "finished":
         needs.folders |= {*run.stages, "scores", "features", "weights"}

@@ -228,6 +228,14 @@ def test_a_named_run_goes_with_its_artifacts_unless_it_is_registered(made):
     assert client.get_run(entry.id).info.lifecycle_stage == "deleted"
 
 
+def test_a_run_that_another_starts_from_goes_only_with_it(made):
+    child = replace(made.killed, settings={"model.start_from": f"runs/{made.finished.folder.name}"}).save()
+    with pytest.raises(InputError, match="Name both"):
+        clean(made.storage, True, 7, [made.finished])
+    clean(made.storage, True, 7, [made.finished, child])
+    assert [run.folder for run in list_runs(made.storage)] == [made.full.folder]
+
+
 def test_runs_are_listed_with_state_progress_result_and_size(made):
     (made.storage / made.killed.stages[1] / "progress.json").write_json({"seconds_left": 1200})
     with lease(made.killed.folder, "this run"):
