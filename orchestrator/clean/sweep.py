@@ -34,7 +34,7 @@ OURS = {
     "runs": (
         KEY,
         r"(run|results|failure|mlflow|seconds|checksums|histories|manifest|operating_points)\.json|report\.html"
-        r"|(predictions|index)\.parquet|scores\.npz|(figures|centres/[^/]+)/\w+\.png"
+        r"|tables/\w+\.(csv|tex)|(predictions|index)\.parquet|scores\.npz|(figures|centres/[^/]+)/\w+\.png"
         r"|model/(weights\.safetensors|model\.json|README\.md|seen\.txt)",
     ),
     "stages": (
