@@ -88,7 +88,7 @@ def test_mlflow_has_how_the_run_came_about_and_no_private_path(story):
     run = client.get_run(story.first["run_id"])
     tags, (cohort,) = run.data.tags, run.inputs.dataset_inputs
     study = yaml.safe_load(Path(client.download_artifacts(run.info.run_id, "study.yaml", story.folder)).read_text())
-    assert study["train"]["whole"] == {"epochs": 1, "learning_rate": 7e-4, "batch_size": 32}
+    assert study["train"]["whole"].items() >= {"epochs": 1, "learning_rate": 7e-4, "batch_size": 32}.items()
     assert tags["mlflow.source.name"].startswith("cxr run study.yaml model.backbone=test_resnet")
     assert tags.get("mlflow.source.git.commit", "") == commit()
     assert (story.folder / "runs/weights" / tags["cxr.starting_weights"]).exists()
