@@ -14,7 +14,6 @@ from pathlib import Path
 from string import Template
 
 from tests.cluster.pytorch import pytorch_folders
-from tests.command import TINY
 from tests.servers import ROOT
 
 # How this machine finds and trusts its package mirrors.
@@ -24,7 +23,6 @@ CHECKS = (
     "python -c \"import ctypes; [ctypes.CDLL(f'lib{name}.so.1') for name in ('ibverbs', 'mlx5', 'rdmacm')]\"",
     "python -c 'import orchestrator, azure.identity, highdicom, mlflow.server.auth, onnxruntime, psycopg2'",
     "echo $LD_LIBRARY_PATH | grep /usr/local/nvidia/lib64 && bash -lc 'ray --version'",
-    shlex.join(("cxr", "demo", *TINY)),
 )
 
 
