@@ -98,6 +98,8 @@ class Comparison:
                 notes.append(f"At {centre}, few patients have or lack {thin}, which widens the macro AUC's interval.")
         if len({run.scores.maps.shape[-1] for arm in self.arms for run in arm.runs} - {0}) > 1:
             notes.append("The arms' maps have different grids. A coarser one can miss a small lesion by that alone.")
+        if outside := [arm.name for arm in self.arms if not all(run.scores.has_maps for run in arm.runs)]:
+            notes.append(f"For {listed(outside)}, a table of scores, it cannot be checked whom the system learnt from.")
         if self.disputed:
             notes.append(f"Left out, since the runs' cohorts disagree: {counted(self.disputed, 'label')}.")
         return notes

@@ -44,7 +44,9 @@ class ScoreTable:
             for image_id in image_ids if complete[row] else ():
                 if not np.array_equal(self.logits[first := row_of.setdefault(image_id, row)], self.logits[row]):
                     numbers = self.table.numbers[first], self.table.numbers[row]
-                    faults.add("one picture has different scores. Keep one row for it.", numbers)
+                    faults.add(
+                        "one picture has different scores. Keep one row for it, or give each its `centre`.", numbers
+                    )
         faults.raise_any()
         tested = [case for case in cases if case.split == "test"]
         for centre, count in Counter(case.centre for case in tested if case.image_id not in row_of).items():

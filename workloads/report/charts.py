@@ -44,8 +44,8 @@ def _intervals(
 ) -> Axes:
     rows, step = list(dict.fromkeys(row for intervals in series.values() for row in intervals)), len(series) + 1.4
     height = max(len(rows), 1) * step
-    axes = panel(title, 0.7 + 0.16 * height, LONE_WIDTH if lone else WIDTH, left=0.1, right=1.5 if lone else 0.6)
-    beside, style = axes.get_yaxis_transform(), "+.2f" if signed else ".2f"
+    axes = panel(title, 0.7 + 0.16 * height, LONE_WIDTH if lone else WIDTH, left=0.1, right=1.5 if lone else 0.66)
+    beside, style = axes.get_yaxis_transform(), "+.3f" if signed else ".2f"
     for i, row in enumerate(rows):
         axes.text(0, i * step, label(row), transform=beside, va="center_baseline")
     for i, (name, intervals) in enumerate(series.items(), 1):
