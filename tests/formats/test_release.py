@@ -90,3 +90,16 @@ def test_its_runs_compare_with_new_ones_even_after_space_was_freed(released, tmp
     runs = (storage / "runs" / Path(each["folder"]).name for each in (released.finished, released.resumed))
     macro = {each["centre"]: each for each in cxr("compare", *runs)["contrasts"] if each["outcome"] == "macro"}
     assert macro["AMC"]["reference"]["value"] == pytest.approx(released.finished["metrics"]["AMC"]["auc/macro"])
+
+
+def test_a_clean_frees_its_copies_and_leaves_its_runs_and_its_search_whole(released, tmp_path):
+    storage = shutil.copytree(released.storage, tmp_path / "runs")
+    for file in storage.glob("searches/*/kept.json"):  # as if this release had not opened the search
+        file.unlink()
+    kinds = {each["kind"] for each in cxr("clean", storage, "--yes", "--idle-days", "0")["items"]}
+    assert kinds >= {"patch stages of finished runs", "second copies of weights"}
+    assert {run["state"] for run in cxr("runs", storage)["runs"]} == {"finished"}
+    runs = [storage / "runs" / Path(each["folder"]).name for each in (released.finished, released.resumed)]
+    assert cxr("compare", *runs)["contrasts"]
+    weights = (Path(each, "model/weights.safetensors") for each in (runs[0], released.finished["folder"]))
+    assert next(weights).read_bytes() == next(weights).read_bytes()
