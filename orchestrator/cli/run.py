@@ -34,7 +34,8 @@ def demo(
     with progress() as advance:
         study = write_phantom(out / "phantom", advance=lambda done, total: advance("Phantom", done, total, "images"))
     workers = 1 if is_embedded() and cluster_nodes()[0].gpus == 1 else min(2, cores())
-    run(str(study), [f"storage={out / 'runs'}", f"train.workers={workers}", *(overrides or ())], as_json)
+    settings = [f"storage={out / 'runs'}", f"train.workers={workers}", *(overrides or ())]
+    run(str(study), settings, as_json, name=None if overrides else "demo")
     stderr.print("\nThe images are synthetic: these figures show that the pipeline works, not how accurate it is.")
 
 

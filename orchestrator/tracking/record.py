@@ -83,7 +83,8 @@ class RunRecorder:
         warnings = [f"Warning: {each}" for each in results.warnings]
         if len(warnings) > MOST_WARNINGS:
             warnings[MOST_WARNINGS - 1 :] = [f"The report has {len(warnings) - MOST_WARNINGS + 1} more warnings."]
-        self.parent.note([*warnings, *results.verdict], links)
+        # MLflow folds away all but three lines.
+        self.parent.note([*results.verdict[:1], *warnings, *results.verdict[1:]], links)
 
     def _links(self) -> dict[str, str]:
         links = {"Report": self.parent.page("artifacts/report.html")}

@@ -73,7 +73,7 @@ def test_the_description_begins_with_links_and_warnings_do_not_bury_the_verdict(
     assert list(pages) == ["Report", "Compare the centres", "Curves", "All metrics", "All runs"]
     assert all("workflowType=machine_learning" in page for page in pages.values())
     assert all(child.info.run_id in pages["Compare the centres"] for child in recorded.children.values())
-    assert lines[2:] == ["- The report has 7 more warnings.", "- All is well."]
+    assert [lines[0], *lines[3:]] == ["- All is well.", "- The report has 7 more warnings."]
 
 
 @settings(derandomize=True, deadline=None)
