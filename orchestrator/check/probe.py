@@ -1,5 +1,6 @@
 """Try on every node what a job will need there."""
 
+import logging
 import os
 import uuid
 from collections import defaultdict
@@ -13,6 +14,8 @@ from orchestrator.study import Study
 from workloads.cohort.archives import is_zip
 from workloads.errors import InputError
 from workloads.storage import UNFINISHED, Location
+
+log = logging.getLogger(__name__)
 
 # A checkpoint, a pickle or a decoded image could differ between two versions of these.
 PACKAGES = ("cxr-curriculum", "imagecodecs", "numpy", "pyarrow", "pydantic", "pydicom", "timm", "torch")
@@ -40,6 +43,8 @@ def node_faults(study: Study) -> tuple[int, list[str]]:
             if node["Alive"]
         }
         installing = "pip" in ray.get_runtime_context().runtime_env  # each node does, before its first task
+        if installing:
+            log.info("Waiting for every node to have the job's packages.")
         seconds = INSTALL_SECONDS if installing else ANSWER_SECONDS
         ready, silent = ray.wait(list(asked), num_returns=len(asked), timeout=seconds)
     finally:
