@@ -26,7 +26,7 @@ def test_an_estimate_comes_from_real_steps_and_writes_nothing(site):
 
 
 def test_days_of_work_are_said_with_settings_that_take_minutes(site, monkeypatch):
-    monkeypatch.setattr(estimate, "_timed_on", lambda *arguments: Speed("CPU", 1, {32: 10.0}, 0, 0))
+    monkeypatch.setattr(estimate, "_timed_on", lambda *arguments: Speed("CPU", 1, 0, {32: 10.0}, 0, 0))
     monkeypatch.setattr(estimate.shutil, "which", lambda program: None)
     results, found = check_and_estimate(site.study(*TINY_NETWORK, "train.whole.epochs=1000"))
     assert found.seconds == pytest.approx(1000 * 32 * 10, rel=0.1)  # one batch an epoch
