@@ -26,7 +26,7 @@ demo: $(BIN)/cxr
 	$(BIN)/cxr demo
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow --ignore tests/cluster
