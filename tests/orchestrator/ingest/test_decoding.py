@@ -25,14 +25,14 @@ CXR = Path(sys.executable).with_name("cxr")
 # Loaded by every Python process of the command. No real file is known to crash today's decoders.
 CRASHING_READ = """
 import os, pathlib, signal
-read = pathlib.Path.read_bytes
-def crashing(path):
+read = pathlib.Path.open
+def crashing(path, *more, **options):
     if path.name.endswith("crash.dcm"):
         os.kill(os.getpid(), signal.SIGSEGV)
     if path.name == "killed.dcm":
         os.kill(os.getpid(), signal.SIGKILL)
-    return read(path)
-pathlib.Path.read_bytes = crashing
+    return read(path, *more, **options)
+pathlib.Path.open = crashing
 """
 KEEP_RAY_LOGS = """
 import os, shutil
