@@ -31,13 +31,14 @@ class Served:
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """A row for each file in the column `image`. One that is not scored has nulls, and its reason."""
         given = {name: value for name, value in (params or {}).items() if value}
-        blank = dict.fromkeys(columns(self.predictor.model.findings))
+        centre, blank = given.pop("centre", None), dict.fromkeys(columns(self.predictor.model.findings))
+        options = ReadOptions(**given)
         try:
-            predictor = self.predictor.at(given.pop("centre", None))
+            predictor = self.predictor.at(centre)
         except InputError as error:
             rows = [blank | {REASON: str(error)}] * len(model_input)
         else:
-            rows = [blank | self._row(predictor, image, ReadOptions(**given)) for image in model_input["image"]]
+            rows = [blank | self._row(predictor, image, options) for image in model_input["image"]]
         # As objects, so that a null stays one: NaN is not JSON.
         return pd.DataFrame(rows, model_input.index, [*blank, REASON], dtype=object)
 

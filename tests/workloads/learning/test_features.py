@@ -12,6 +12,7 @@ from workloads.learning.scoring import infer, score
 
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_vit"])
 def test_a_frozen_backbone_sees_each_image_once_and_scores_as_predicting_does(cohort, tmp_path, monkeypatch, backbone):
+    (cohort.location.parent.parent / features.FOLDER).delete()  # other tests share this storage
     seen, compute = [], Network.features
     monkeypatch.setattr(Network, "features", lambda self, images: seen.append(len(images)) or compute(self, images))
     model = {"backbone": backbone, "freeze": True}
