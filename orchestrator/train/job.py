@@ -33,6 +33,7 @@ class WorkerMetrics:
     saved_epochs: int = 0
     checkpoint_time: float = 0.0
     seconds_left: float | None = None  # of training, in this stage and the next
+    uptime: float = 0.0  # seconds since this group's first report, by the worker's clock
 
 
 @dataclass(frozen=True)

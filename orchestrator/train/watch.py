@@ -27,7 +27,7 @@ class Watch:
         self._export = partial(export, study=job.study, run=job.name)
         self._last: WorkerMetrics | None = None  # that came from workers
         self._waiting, self._restarts, self._earlier_epochs = False, 0, len(self._epochs())
-        self._noted_at = time.monotonic()
+        self._noted_at = self._group_began = time.monotonic()
         self._export("restarts", 0)
         self._export("progress_time_seconds", time.time())
 
@@ -42,6 +42,11 @@ class Watch:
         if self._waiting:
             return
         before, self._last = self._last, metrics
+        if not before or metrics.group != before.group:
+            self._group_began = time.monotonic()
+        elif (late := metrics.uptime - (time.monotonic() - self._group_began)) > 0:  # its first report was slow to come
+            self._clock.move(late, STARTING, BETWEEN_STEPS)
+            self._group_began -= late
         self._export("progress_time_seconds", time.time())
         if metrics.task:
             self._export("done_ratio", metrics.done / metrics.total, task=metrics.task)

@@ -142,6 +142,7 @@ class _Reporter:
     def __init__(self, mailbox: Any, world: "World") -> None:
         self._mailbox, self._world, self._group = mailbox, world, uuid.uuid4().hex
         self._last, self._reported_at = WorkerMetrics(self._group, world.size), 0.0
+        self._began = time.monotonic()
         ray.train.report(asdict(self._last))
 
     def training(self, task: str, ahead: "list[Work]", at: "Progress") -> bool:
@@ -160,6 +161,6 @@ class _Reporter:
         is_due = metrics.done == metrics.total or time.monotonic() - self._reported_at >= SECONDS_BETWEEN_REPORTS
         if not self._world.any(self._world.leads and (is_news or is_due)):
             return False
-        ray.train.report(asdict(metrics))
+        ray.train.report(asdict(metrics) | {"uptime": time.monotonic() - self._began})
         self._last, self._reported_at = metrics, time.monotonic()
         return self._world.leads and bool(ray.get(self._mailbox.stop_requested.remote()))

@@ -36,7 +36,9 @@ def read_ahead(
 ) -> Iterator[Batch]:
     """One batch on the device for each group, in order. Many threads fetch far ahead, and a few decode just ahead."""
     threads, pin = (4, True) if device.type == "cuda" else (1, False)
-    fetchers, decoders = ThreadPoolExecutor(REQUESTS, "fetch"), ThreadPoolExecutor(threads, "decode")
+    # A processor trains more slowly than any disk reads, and more threads would only contend for the GIL.
+    requests = 1 if device.type == "cpu" and cohort.location.is_local else REQUESTS
+    fetchers, decoders = ThreadPoolExecutor(requests, "fetch"), ThreadPoolExecutor(threads, "decode")
 
     def fetch(group: Sequence[Example]) -> tuple[Sequence[Example], Fetches]:
         cases = [each.case for each in group] + [each.transplant.donor for each in group if each.transplant]

@@ -65,3 +65,13 @@ def test_every_second_is_charged_once_and_an_earlier_launch_s_epochs_are_not(job
         "Took 35 min: waiting for room 20 min; training steps 10 min; waiting for data 200 s; validation 60 s; "
         "loading, checkpoints and restarts 20 s; starting workers 7 s."
     )
+
+
+def test_a_first_report_that_comes_late_does_not_count_as_starting(job, monkeypatch):
+    now = SimpleNamespace(seconds=0)
+    for module in clock_module, watch:
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, time=lambda: 0))
+    watching = watch.Watch(job, TWO, clock := Clock(watch.STARTING))
+    for now.seconds, uptime in (20, 0), (21, 9), (30, 18):
+        watching.note(WorkerMetrics("a", 2, uptime=uptime))
+    assert clock.seconds() == {watch.BETWEEN_STEPS: 18, watch.STARTING: 12}

@@ -12,14 +12,16 @@ from workloads.learning import batches
 from workloads.learning.checkpoint import Saver, State
 from workloads.learning.crops import Crop
 from workloads.learning.sampling import Example
+from workloads.storage import Location
 
 
 def test_many_fetches_are_in_flight_before_the_first_is_decoded(cohort, monkeypatch):
     together, fetch = threading.Barrier(batches.REQUESTS, timeout=30), Cohort.fetch
-    monkeypatch.setattr(Cohort, "fetch", lambda *arguments: (together.wait(), fetch(*arguments))[1])
+    monkeypatch.setattr(Cohort, "fetch", lambda _, case: (together.wait(), fetch(cohort, case))[1])
+    remote = replace(cohort, location=Location("s3://bucket/cohorts/one"))
     cases = cohort.cases[: 2 * batches.REQUESTS]
     groups = [[Example(case, Crop(), case.labels)] for case in cases]
-    read = [batch.pixels[0].numpy() for batch in batches.read_ahead(cohort, groups, ALONE.device)]
+    read = [batch.pixels[0].numpy() for batch in batches.read_ahead(remote, groups, ALONE.device)]
     assert np.array_equal(read, [fetch(cohort, case)() for case in cases])
 
 
