@@ -9,13 +9,11 @@ sends are then priced as ring all-reduces, with the assumptions below.
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from unittest import mock
 
 import torch
 from torch import distributed
 from torch.testing._internal.distributed.fake_pg import FakeStore
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from benchmarks.throughput import FINDINGS, made_cohort, stages
 from workloads.learning.batches import read_ahead
@@ -30,17 +28,6 @@ GPUS_A_NODE = 8
 LINKS = {False: (20e-6, 200e9), True: (100e-6, 12.5e9)}  # seconds a call and bytes a second: NVLink; 100 Gbit/s
 
 
-class Trace(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.sent: list[int] = []
-
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function.namespace == "c10d":
-            self.sent.append(sum(each.nbytes for each in tree_leaves(args) if isinstance(each, torch.Tensor)))
-        return function(*args, **(kwargs or {}))
-
-
 def traced(folder: Path, gpus: int, batch_size: int) -> list[int]:
     """Each collective's bytes. They do not depend on the image size, so the images are small."""
     cohort = made_cohort(folder, 64, batch_size)
@@ -48,11 +35,21 @@ def traced(folder: Path, gpus: int, batch_size: int) -> list[int]:
     distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=gpus)
     learner = Learner(replace(stage, previous=None), FINDINGS, World(torch.device("cpu"), size=gpus), 1)
     batch = Sampler(stage, cohort).batches(1)[0]
-    for _ in range(3):  # DDP settles on its buckets in the second step
-        with Trace() as trace:
-            learner.step(batch, read_ahead(cohort, learner.passes(batch), torch.device("cpu")), 64, 0)
+    sent: list[int] = []
+
+    def send(state: None, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+        sent.append(bucket.buffer().nbytes)
+        (done := torch.futures.Future[torch.Tensor]()).set_result(bucket.buffer())
+        return done
+
+    learner._ddp.register_comm_hook(None, send)
+    with mock.patch.object(distributed, "all_reduce", lambda values: sent.append(values.nbytes)):
+        for _ in range(3):  # DDP settles on its buckets in the second step
+            sent.clear()
+            with torch.profiler.profile() as trace:
+                learner.step(batch, read_ahead(cohort, learner.passes(batch), torch.device("cpu")), 64, 0)
     distributed.destroy_process_group()
-    return trace.sent
+    return sent + [0 for event in trace.events() if event.name == "c10d::broadcast_"]  # batch norm's small buffers
 
 
 def seconds(gpus: int, batch_size: int, sent: list[int]) -> float:
