@@ -92,16 +92,15 @@ def plan_arms(
         studies[name] = [load_study(file, [*overrides, *changes, f"seed={base + turn}"]) for turn in range(seeds)]
     if len({each[0].split.seed for each in studies.values()}) > 1:
         raise InputError("split.seed differs, so one arm would train on another's test patients. Give all the same.")
-    if len({each[0].model_dump_json(exclude={"train": ONLY_HOW}) for each in studies.values()}) < len(studies):
+    # Two files may be the same, as a search's own.yaml and best.yaml are when nothing won. Their verdict says so.
+    different = {each[0].model_dump_json(exclude={"train": ONLY_HOW}) for each in studies.values()}
+    if len(different) < prod(map(len, choices)):
         raise InputError(SAME_RUN)
     return studies
 
 
 def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings, uri: str | None = None) -> Compared:
     """`runs` holds each arm's. The page goes to the first run's storage, and by default to its MLflow."""
-    folders = [run.folder for each in runs.values() for run in each]
-    if len(set(folders)) < len(folders):
-        raise InputError(SAME_RUN)
     loaded = [arms.Arm(name, list(map(_load, each))) for name, each in runs.items()]
     comparison = compare(loaded, settings)
     first = next(iter(runs.values()))[0]
@@ -123,6 +122,9 @@ def compare_runs(runs: Mapping[str, Sequence[Run]], settings: EvaluationSettings
 
 def name_arms(groups: Sequence[Sequence[Run]]) -> dict[str, Sequence[Run]]:
     """Each group by its first run's title."""
+    folders = [run.folder for group in groups for run in group]
+    if len(set(folders)) < len(folders):
+        raise InputError(SAME_RUN)
     return dict(zip(_numbered([group[0].title for group in groups]), groups, strict=True))
 
 

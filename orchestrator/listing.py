@@ -88,7 +88,7 @@ def _progress(run: Run, stages: Sequence[Location]) -> str:
     name, epochs = stage.name.partition("-")[0], 0
     with suppress(FileNotFoundError, Damaged):
         epochs = len((stage / "history.json").read_json()["epochs"])
-    return f"{name} {epochs}/{run.settings.get(f'train.{name}.epochs', '?')}"
+    return f"{name} {epochs}/{run.settings.get(f'train.{name}.epochs', 1)}"
 
 
 def _seconds_left(stage: Location) -> float | None:

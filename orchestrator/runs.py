@@ -149,7 +149,7 @@ class Run:
         with suppress(FileNotFoundError, Damaged):
             return list(map(History.parse, (self.folder / HISTORIES).read_json()))
         # Of several folds, the last one's.
-        shown = [stage for stage in self.stages[-2:] if "patch-" in stage or stage == self.stages[-1]]
+        shown = {stage.partition("-")[0]: stage for stage in self.stages}.values()
         return list(filter(None, (History.read(self.storage / stage / "history.json") for stage in shown)))
 
     @property

@@ -65,9 +65,10 @@ class Study(Settings):
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
         _require_known("train.centres", self.training_centres, self.centres)
-        _require_known("loss.class_weights", self.loss.class_weights, self.findings)
-        if self.loss.positive_weights != "auto":
-            _require_known("loss.positive_weights", self.loss.positive_weights, self.findings)
+        for key, loss in ("loss", self.loss), ("loss.trunk", self.loss.for_trunk()):
+            _require_known(f"{key}.class_weights", loss.class_weights, self.findings)
+            if loss.positive_weights != "auto":
+                _require_known(f"{key}.positive_weights", loss.positive_weights, self.findings)
         if finding := self.tune.finding:
             _require_known("tune.finding", [finding], self.findings)
         if self.model.freeze and self.train.augmentation:

@@ -155,6 +155,7 @@ def _erase_results(storage: Location, found: Person, tested: bool) -> None:
         kept = storage / "searches" / key / KEPT
         if any(_splits(storage / place, found) - {"test"} for place in kept.read_json()):
             kept.write_json([])
+            (kept.parent / "logits").delete()
 
 
 def _redact(file: Location, found: Person) -> None:

@@ -30,11 +30,15 @@ def tune(study: StudyFile, overrides: Overrides = None, as_json: AsJson = False)
         "own": done.own,
     }
     result |= {"report": done.page, "trials": [asdict(trial) | {"score": trial.score} for trial in done.found.trials]}
+    result["finalists"] = [
+        {"trial": each.trial.number, "seeds": each.seeds, "gain": each.gain and asdict(each.gain), "won": each.won}
+        for each in done.found.confirmation.finalists
+    ]
     places = {
         "report": done.page,
         "MLflow": how_to_open(done.tracking_uri, settings.storage),
         "next": f"cxr run {shlex.quote(str(done.best))}",
     }
-    if done.found.gain and done.found.best.number:
-        places["on test"] = shlex.join(["cxr", "compare", str(done.own), str(done.best), "--seeds", "1"])
+    if done.found.confirmation.winner:
+        places["on test"] = shlex.join(["cxr", "compare", str(done.own), str(done.best)])
     emit(result | done.found.summary(), as_json, lambda: show_ending(done.found.lines(), places))

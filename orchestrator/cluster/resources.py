@@ -145,9 +145,14 @@ def plan_side_by_side(
     """Each job's workers, and how many jobs run at once. Jobs side by side beat DDP, so `auto` shares out the GPUs."""
     each = min(sum(node.gpus for node in nodes) // jobs, load.helpful_gpus(nodes)) or 1
     one = plan_workers(each if wanted == "auto" else wanted, nodes, load)  # refuses a job that could never start
-    room = sum(int(min(replace(one, cpus=1).room([node]), node.memory / BYTES_FOR_A_WORKER)) for node in nodes)
-    concurrent = max(min(jobs, room // one.count), 1)
+    concurrent = max(min(jobs, room_for(replace(one, cpus=1), nodes)), 1)
     return replace(fit_workers(one.count * concurrent, nodes), count=one.count), concurrent
+
+
+def room_for(workers: Workers, nodes: Sequence[Node]) -> int:
+    """How many jobs with such workers fit at once."""
+    each = (min(workers.room([node]), node.memory / BYTES_FOR_A_WORKER) for node in nodes)
+    return sum(map(int, each)) // workers.count
 
 
 def spare_gpus(workers: Workers, nodes: Sequence[Node], load: Load) -> str:

@@ -122,7 +122,7 @@ def training_curves(histories: Sequence[History]) -> Steps:
             "workers": epoch.workers,
         }
         for centre, validation in epoch.validation.items():
-            values |= {f"{key}/{centre}": value for key, value in _validation(validation, stage == "whole").items()}
+            values |= {f"{key}/{centre}": value for key, value in _validation(validation, stage != "patch").items()}
         yield epoch.number, seconds, {f"{stage}/{key}": value for key, value in values.items()}
 
 

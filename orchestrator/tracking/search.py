@@ -36,6 +36,10 @@ class SearchRecorder:
             if trial.number not in self._logged or self._logged[trial.number][1] != trial:
                 self._log_trial(trial)
         if finished:
+            for each in load_trials(self._folder, "repeats"):
+                if each.status == "finished":
+                    point = each.repeat, each.repeat, {"objective_on_fresh_seed": each.scores[-1]}
+                    self._logged[each.number][0].log_steps([point])
             found = (self._folder / "outcome.json").read_json()
             self._parent.note(found.pop("verdict"))
             # The step is the number of trials, so an extended search adds a point and a repeated one adds none.
@@ -55,7 +59,8 @@ class SearchRecorder:
 
     def _log_trial(self, trial: Trial) -> None:
         child = self._experiment.entry(f"{self._token}-{trial.number}", f"trial-{trial.number}", self._parent)
-        child.describe(public_values(trial), {"trial": str(trial.number), "outcome": trial.status})
+        tags = {"trial": str(trial.number), "outcome": trial.status}
+        child.describe(public_values(trial), tags | ({} if trial.trunk is None else {"branch_of": str(trial.trunk)}))
         child.log_steps((epoch, epoch, {"objective": score}) for epoch, score in enumerate(trial.scores, 1))
         if trial.status in ("finished", "stopped"):
             areas = {

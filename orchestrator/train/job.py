@@ -11,7 +11,7 @@ from workloads.learning.recipe import ModelSettings
 from workloads.learning.stage import METHOD_VERSION, Stage, network_settings
 from workloads.storage import Location
 
-TASKS = {"patch": "Patches", "whole": "Whole images"}
+TASKS = {"patch": "Patches", "whole": "Whole images", "branch": "Branch"}
 FEATURES, SCORING = "Features", "Scoring"
 
 

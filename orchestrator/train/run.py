@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 
 from orchestrator.clock import Clock, spell
 from orchestrator.cluster import runtime
@@ -98,9 +99,16 @@ def _note(metrics: WorkerMetrics) -> str:
 
 
 def run_job(
-    job: Job, workers: Callable[[], Workers], clock: Clock, meanwhile: Callable[[], object] = lambda: None
+    job: Job,
+    workers: Callable[[], Workers],
+    clock: Clock,
+    meanwhile: Callable[[], object] = lambda: None,
+    here: bool = False,
 ) -> Generator[WorkerMetrics, None, None]:
-    """Yields the workers' reports, and closing it stops them. If its stages are finished, Ray does not start."""
+    """Yields the workers' reports, and closing it stops them. If its stages are finished, Ray does not start.
+
+    `here` is for a Ray actor that holds what the job's one worker needs, and so is that worker.
+    """
     clock.turn_to(QUEUEING)
     with ExitStack() as held:
         leases = {stage: held.enter_context(ExitStack()) for stage in TASKS}
@@ -120,11 +128,14 @@ def run_job(
             pool.submit(import_module, "torch")  # TorchTrainer needs it, and starting Ray is mostly waiting
             runtime.connect()
         from orchestrator.train.fit import fit_until_finished
+        from orchestrator.train.worker import train_here
 
         job, group = replace(job, stages=tuple(unfinished)), workers()
-        with closing(Watch(job, group, clock)) as watch, closing(fit_until_finished(job, group, meanwhile)) as reports:
+        reports = train_here(job, group) if here else fit_until_finished(job, group, meanwhile)
+        with closing(Watch(job, group, clock)) as watch, closing(reports):
             for metrics in reports:
                 watch.note(metrics)
-                if metrics.task == TASKS["whole"]:
-                    leases["patch"].close()  # other runs may be waiting for it
+                for stage, later in pairwise(job.stages):
+                    if metrics.task == TASKS[later.name]:
+                        leases[stage.name].close()  # other runs may be waiting for it
                 yield metrics

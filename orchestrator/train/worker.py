@@ -3,6 +3,8 @@
 import gc
 import time
 import uuid
+from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import chain
@@ -29,6 +31,8 @@ from workloads.errors import (
 )
 
 if TYPE_CHECKING:
+    import torch
+
     from workloads.learning.forecast import Work
     from workloads.learning.loop import Progress
     from workloads.learning.world import World
@@ -78,10 +82,8 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
 
     gc.freeze()
     gc.enable()
-    if not job.cohort.exists():  # on a node that joined after the checks
-        raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
-    world = _join_group(workers, scratch)
-    reporter, cohort = _Reporter(mailbox, world), job.view(Cohort.open(job.cohort))
+    cohort, world = _cohort_of(job), _join_group(workers, scratch)
+    reporter = _Reporter(mailbox, world)
     try:
         work = [epochs_of(stage, cohort) for stage in job.stages]
         for turn, stage in enumerate(job.stages):
@@ -100,6 +102,30 @@ def train_loop(job: Job, workers: Workers, mailbox: Any, scratch: str) -> bool:
     return True
 
 
+def train_here(job: Job, workers: Workers) -> Generator[WorkerMetrics, None, None]:
+    """The same loop in a trial's own actor, which needs no process group and outlives the trial."""
+    import torch
+
+    from workloads.learning.loop import training
+
+    cohort, group = _cohort_of(job), uuid.uuid4().hex
+    world = _world(workers, partial(torch.device, "cuda:0" if workers.gpu else "cpu"))
+    for stage in job.stages:
+        for at in (steps := training(stage, cohort, world)):
+            try:
+                yield WorkerMetrics(group, 1, TASKS[stage.name], *at)
+            except GeneratorExit:
+                with suppress(Stopped):
+                    steps.send(True)
+                raise
+
+
+def _cohort_of(job: Job) -> Cohort:
+    if not job.cohort.exists():  # on a node that joined after the checks
+        raise CxrError(f"Node {ray.util.get_node_ip_address()} cannot see {job.cohort}. Mount the storage on it.")
+    return job.view(Cohort.open(job.cohort))
+
+
 def _score(scoring: Scoring, cohort: Cohort, world: "World", reporter: "_Reporter") -> None:
     from workloads.learning.network import load_network
     from workloads.learning.scoring import score
@@ -112,23 +138,29 @@ def _score(scoring: Scoring, cohort: Cohort, world: "World", reporter: "_Reporte
     reporter.scoring(len(cases), len(cases))
 
 
-def _join_group(workers: Workers, scratch: str) -> "World":
+def _world(
+    workers: Workers, device: Callable[[], "torch.device"], rank: int = 0, size: int = 1, on_node: int = 1
+) -> "World":
     import torch
-    from ray.train.torch import get_device
 
     from workloads.learning.hardware import require_cuda
     from workloads.learning.world import World
 
-    if workers.gpu:
-        require_cuda()
-    context, device = ray.train.get_context(), get_device()
-    # Other trials and jobs may hold the rest of the node's cores, and then need as much of its memory.
-    neighbours = max(context.get_local_world_size(), runtime.cores() // workers.cpus)
-    size = context.get_world_size()
-    world = World(device, context.get_world_rank(), size, neighbours, context.get_local_world_size() < size)
     torch.set_num_threads(1 if workers.gpu else workers.cpus)
     if workers.gpu:
-        torch.cuda.set_device(device)
+        require_cuda()  # before Ray picks a device, which fails less clearly
+        torch.cuda.set_device(device())
+    # Other trials and jobs may hold the rest of the node's cores, and then need as much of its memory.
+    return World(device(), rank, size, max(on_node, runtime.cores() // workers.cpus), on_node < size)
+
+
+def _join_group(workers: Workers, scratch: str) -> "World":
+    import torch
+    from ray.train.torch import get_device
+
+    context = ray.train.get_context()
+    place = context.get_world_rank(), context.get_world_size(), context.get_local_world_size()
+    world = _world(workers, get_device, *place)
     if world.size > 1 and not torch.distributed.is_initialized():  # see OneMachineConfig
         address = broadcast_from_rank_zero(f"file://{scratch}/{uuid.uuid4().hex}")
         backend = "nccl" if workers.gpu else "gloo"

@@ -5,6 +5,7 @@ Tune's own restore unpickles, forgets ASHA's rungs and cannot extend a search, s
 
 import logging
 import time
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,8 +16,8 @@ from ray.tune.search import Searcher
 from orchestrator.cluster.gauges import export_trials
 from orchestrator.cluster.resources import Workers
 from orchestrator.tune.search import Search
-from orchestrator.tune.trial import Assignment, as_result
-from workloads.search.trial import FIRST_RUNG, Trial, load_trials, unfinished
+from orchestrator.tune.trial import Assignment
+from workloads.search.trial import FIRST_RUNG, Trial, load_trials
 
 log = logging.getLogger(__name__)
 
@@ -26,60 +27,81 @@ KEPT_AT_A_RUNG = 4  # one in this many goes on
 class Proposer(Searcher):
     """It alone writes the trials to the storage."""
 
-    def __init__(self, search: Search, workers: Workers, deadline: float) -> None:
+    def __init__(self, search: Search, waiting: list[Trial], workers: Workers, deadline: float) -> None:
         super().__init__("objective", "max")
-        self._search, self._workers, self._deadline = search, workers, deadline
-        self._waiting = unfinished(load_trials(search.folder))
-        self._numbers: dict[str, int] = {}
+        self._search, self._waiting, self._workers, self._deadline = search, waiting, workers, deadline
+        self._running: dict[str, Trial] = {}
+        self._has_begun = self._is_stalled = False
 
     def suggest(self, trial_id: str) -> Any:
+        """Tune asks again and again while this answers None."""
         search = self._search
-        if time.monotonic() > self._deadline and self._numbers:
+        if time.time() > self._deadline and self._has_begun:
             return Searcher.FINISHED
-        if self._waiting:
-            trial = replace(self._waiting.pop(0), status="running")
-        else:
-            trials = load_trials(search.folder)
-            if (values := search.space.propose(trials, search.study.seed)) is None:
-                return Searcher.FINISHED
-            trial = Trial(len(trials), values)
-        trial.save(search.folder)
-        self._numbers[trial_id] = trial.number
-        export_trials(search.study.name, load_trials(search.folder))
-        job = search.job(trial.values)
-        return {"assignment": Assignment(trial, job, self._workers, search.objective, search.folder, self._deadline)}
+        trial = self._waiting.pop(0) if self._waiting else None if self._is_stalled else search.next_trial()
+        if not trial:
+            self._is_stalled = True
+            return None if self._running else Searcher.FINISHED
+        self._has_begun = True
+        self._note(trial_id, replace(trial, status="running"))
+        given = Assignment(trial, search.job(trial), self._workers, search.objective, search.folder, self._deadline)
+        return {"assignment": given}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        result["trial"].save(self._search.folder)
+        self._note(trial_id, result["trial"])
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        trial = load_trials(self._search.folder)[self._numbers[trial_id]]
         if error or not result:
-            trial = replace(trial, status="failed", reason="Its process died.")
+            trial = replace(self._running[trial_id], status="failed", reason="Its process died.")
         elif (trial := result["trial"]).status == "running":
             trial = replace(trial, status="stopped")
-        trial.save(self._search.folder)
-        export_trials(self._search.study.name, load_trials(self._search.folder))
-        ending = trial.reason or f"{trial.score or 0:.4f} after {len(trial.scores)} of {trial.epochs} epochs"
-        log.info("Trial %d %s: %s", trial.number, trial.status, ending)
+        self._note(trial_id, trial)
+        del self._running[trial_id]
+        self._is_stalled = False
+        how = f"after {len(trial.scores)} of {trial.epochs} epochs"
+        how = how if trial.trunk is None else f"as a branch of trial {trial.trunk}"
+        log.info("%s %s: %s", trial, trial.status, trial.reason or f"{trial.score or 0:.4f} {how}")
 
     def save(self, checkpoint_path: str) -> None:
         """The storage already holds all of it."""
 
+    def _note(self, trial_id: str, trial: Trial) -> None:
+        earlier, self._running[trial_id] = self._running.get(trial_id), trial
+        trial.save(self._search.folder)
+        if not earlier or earlier.status != trial.status:
+            export_trials(self._search.study.name, load_trials(self._search.folder))
+
 
 class Halving(ASHAScheduler):
-    """ASHA that remembers earlier launches, and never stops the first trial, which the rest are measured against."""
+    """ASHA that remembers earlier launches, and judges no trial at a rung before the study's own has reached it.
+
+    Plain ASHA lets the first to arrive pass, and among few trials that one would often run to the end.
+    """
 
     def __init__(self, trials: list[Trial]) -> None:
         super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
+        self._epochs_told, self._own_percent = Counter[str](), 100.0
         for trial in trials:
             if trial.status in ("finished", "stopped"):
                 earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
                 self.on_trial_add(None, earlier)  # type: ignore[arg-type]
-                for epoch in range(1, len(trial.scores) + 1):
-                    super().on_trial_result(None, earlier, as_result(trial, epoch))  # type: ignore[arg-type]
+                self.on_trial_result(None, earlier, {"trial": trial})
+        if not trials or trials[0].status not in ("finished", "diverged"):
+            self._own_percent = 0
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        behind = super().on_trial_result(tune_controller, trial, result) == self.STOP
-        may_stop = result["trial"].number and result["percent"] < 100
-        return self.STOP if may_stop and behind else self.CONTINUE
+        ours, behind = result["trial"], False
+        if not ours.competes:
+            return self.CONTINUE
+        if not ours.number:
+            self._own_percent = 100 * len(ours.scores) / ours.epochs
+        for epoch in range(self._epochs_told[trial.trial_id] + 1, len(ours.scores) + 1):
+            if (percent := 100 * epoch / ours.epochs) <= self._own_percent:
+                self._epochs_told[trial.trial_id] = epoch
+                told = {"percent": percent, "objective": ours.scores[epoch - 1]}  # the epochs may be searched too
+                behind |= super().on_trial_result(tune_controller, trial, told) == self.STOP
+        return self.STOP if behind and ours.number and len(ours.scores) < ours.epochs else self.CONTINUE
+
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        if result["trial"].competes and not result["trial"].number:
+            self._own_percent = 100

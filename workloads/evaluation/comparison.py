@@ -20,6 +20,8 @@ from workloads.evaluation.sample import Sample
 from workloads.evaluation.settings import WEIGHT_ADVICE, EvaluationSettings
 from workloads.evaluation.wording import counted, listed
 
+SAME_MODELS = "These are the same models with the same thresholds, so nothing differs."
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -74,7 +76,15 @@ class Comparison:
     def verdicts(self) -> dict[tuple[str, str], list[str]]:
         """Plain sentences, by arm and centre."""
         grouped = groupby(self.contrasts, lambda contrast: (contrast.arm, contrast.centre))
-        return {key: contrast_verdict(list(contrasts)) for key, contrasts in grouped}
+        return {
+            (arm, centre): [SAME_MODELS] if self._is_the_reference(arm) else contrast_verdict(list(contrasts))
+            for (arm, centre), contrasts in grouped
+        }
+
+    def _is_the_reference(self, name: str) -> bool:
+        reference, arm = self.arms[0], next(each for each in self.arms if each.name == name)
+        points = [[run.operating_points.to_json() for run in each.runs] for each in (reference, arm)]
+        return points[0] == points[1] and _same_models(self.samples[reference.name], self.samples[name])
 
     def notes(self) -> list[str]:
         """What the verdicts allow for, and what was left out."""
@@ -160,11 +170,11 @@ def _contrasts(
         t_tests = {
             ("auc", name): paired_t_test(reference, runs, i, resamples.patients) for i, name in enumerate(outcomes)
         }
-        same_models = bool(aimed) and _same_models(reference, runs)
+        same_models = _same_models(reference, runs)
         pairs = pair_up(before, measure(runs, resamples), reference[0].findings, same_models)
         for (metric, outcome), paired in pairs.items():
             traded = metric in RATES and outcome in aimed
-            if traded or not same_models:
+            if traded or not (aimed and same_models):
                 judged = traded or metric not in RATES
                 yield Contrast(arm, centre, metric, outcome, paired, judged, t_tests.get((metric, outcome)))
 

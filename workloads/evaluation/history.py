@@ -47,7 +47,7 @@ def best_of(epochs: Sequence[Epoch]) -> Epoch:
 
 @dataclass(frozen=True)
 class History:
-    stage: str  # "patch" or "whole"
+    stage: str  # "patch", "whole" or "branch"
     device: str  # such as "NVIDIA H100, bf16"
     epochs: tuple[Epoch, ...] = ()
     best_epoch: int | None = None  # the number of the epoch whose weights were kept

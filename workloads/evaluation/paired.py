@@ -69,6 +69,11 @@ def pair_up(
     }
 
 
+def paired_by_seed(reference: Sequence[Estimate], arm: Sequence[Estimate]) -> Paired:
+    """Of one measure, where each of the arm's runs has the seed of the reference's run beside it."""
+    return _paired([Measure(reference)], [Measure(arm)], by_seed=True)
+
+
 def paired_t_test(
     reference: Sequence[Sample], arm: Sequence[Sample], outcome: int, patients: np.ndarray
 ) -> float | None:
@@ -88,7 +93,7 @@ def _mean_influence(samples: Sequence[Sample], outcome: int, patients: np.ndarra
     return np.mean(pulls, axis=0)
 
 
-def _paired(reference: Sequence[Measure], arm: Sequence[Measure], same_models: bool) -> Paired:
+def _paired(reference: Sequence[Measure], arm: Sequence[Measure], by_seed: bool) -> Paired:
     """Of the mean of some measures: one, or the findings of a macro AUC."""
     before, after = _pooled(reference), _pooled(arm)
     unpaired = subtract(after.mean, before.mean)
@@ -113,7 +118,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure], same_models: b
         # Resampling has seen too little of how the arms vary together, so the pairing is not relied on.
         wide = _plain(unpaired, patients)
         return Paired(means[0], means[1], wide, wide, None if wide.few else unpaired.p_value(), p_delong)
-    seeds = _between_seeds(before, after, same_models)
+    seeds = _between_seeds(before, after, by_seed)
     return Paired(
         reference=means[0],
         candidate=means[1],
@@ -130,12 +135,12 @@ def _pooled(parts: Sequence[Measure]) -> Measure:
     return Measure(runs, np.mean(pulls, axis=0) if pulls else None)
 
 
-def _between_seeds(before: Measure, after: Measure, same_models: bool) -> list[Spread]:
-    """What the choice of seeds adds to a difference. Between a model and itself, a seed's luck cancels."""
+def _between_seeds(before: Measure, after: Measure, by_seed: bool) -> list[Spread]:
+    """What the choice of seeds adds to a difference. Between runs that share a seed, some of its luck cancels."""
     first, second = (np.array([run.value for run in side.runs]) for side in (before, after))
     if min(len(first), len(second)) < 2:
         return []
-    sides = [second - first] if same_models else [first, second]
+    sides = [second - first] if by_seed else [first, second]
     return [(float(values.var(ddof=1)) / len(values), len(values) - 1) for values in sides]
 
 

@@ -13,7 +13,7 @@ from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
 from workloads.learning.crops import Crop
 from workloads.learning.sampling import Example
-from workloads.learning.transplant import blend
+from workloads.learning.transplant import align, blend
 
 MASK_STRIDE = 4  # pixels of the stored image to a cell of a lesion's mask
 REQUESTS = 32  # in flight at once, so that a storage's latency does not show
@@ -86,9 +86,12 @@ def _decode(cohort: Cohort, examples: Sequence[Example], fetches: Fetches, pin: 
     masks = torch.zeros((len(examples), len(cohort.findings), cells, cells), dtype=torch.bool, pin_memory=pin)
     for example, image, mask in zip(examples, pixels.numpy(), masks.numpy(), strict=True):
         image[:] = first if example is examples[0] else fetches[example.case.image_id].result()()
-        if example.transplant:
-            blend(image, fetches[example.transplant.donor.image_id].result()(), example.transplant.place)
-        for lesion in example.lesions:
+        lesions = example.case.lesions
+        if transplant := example.transplant:
+            donor = fetches[transplant.donor.image_id].result()()
+            blend(image, donor, transplant.place, place := align(image, donor, transplant.place))
+            lesions += () if transplant.is_sham else (place,)
+        for lesion in lesions:
             finding = cohort.findings.index(lesion.finding)
             if example.labels[finding]:
                 mask[finding] |= lesion.mask(cells)

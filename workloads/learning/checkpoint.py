@@ -81,10 +81,11 @@ class Saver:
         tensors = named("learner", state.learner) | named("best", state.best)
         self._writes.append(self._thread.submit(self._write, tensors, notes, list(self._writes)))
 
-    def finish(self, state: State) -> None:
+    def finish(self, state: State, network: Tensors) -> None:
+        """`network` gives the tensors that the state lacks: those of a frozen backbone."""
         self.wait()
         self._stage.history_file.write_json(asdict(state.history))  # a kill may have come just before this
-        weights = safetensors.torch.save(state.best)
+        weights = safetensors.torch.save(snapshot(network | state.best))
         (self._stage.folder / CHECKSUMS).write_json({self._stage.weights.name: checksum(weights)})
         self._stage.weights.write_bytes(weights)
         self.saved_epochs, self.saved_time = len(state.history.epochs), time.time()

@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -32,13 +32,19 @@ SHARD_IMAGES = 64
 BYTES_IN_MEMORY = 2**31  # any more are read from the storage at each epoch
 
 
+@lru_cache(1)
+def _memory_for(folder: Location) -> dict[str, np.ndarray]:
+    """By image id. It outlives a stage, for the scoring or the trial that this process does next."""
+    return {}
+
+
 class Features:
     def __init__(self, network: Network, cohort: Cohort) -> None:
         weights = checksum(safetensors.torch.save(snapshot(network.backbone.state_dict())))
         key = fingerprint(METHOD_VERSION, weights, network_settings(network.settings) | {"pooling": None})
         self._network, self._cohort, self._folder = network, cohort, cohort.location.parent.parent / FOLDER / key
         self._stored: dict[str, tuple[Location, int]] = {}
-        self._in_memory: dict[str, np.ndarray] = {}
+        self._in_memory = _memory_for(self._folder)
 
     def compute(self, cases: Sequence[Case], world: World, advance: Callable[[int, int], object]) -> None:
         """Those that are not yet stored. Every worker calls `advance` equally often."""

@@ -148,8 +148,13 @@ class Learner:
         self._world.copy_from_leader(list(self.network.buffers()))
         return self.network
 
+    def learnt(self) -> Tensors:
+        """The network's tensors that training can change."""
+        frozen = ("backbone.",) if self._stage.model.freeze else ()
+        return {name: each for name, each in self.network.state_dict().items() if not name.startswith(frozen)}
+
     def state(self) -> Tensors:
-        tensors = named("network", self.network.state_dict())
+        tensors = named("network", self.learnt())
         for i, parameter in enumerate(self._parameters):
             tensors |= named(f"optimiser.{i}", self._optimiser.state.get(parameter, {}))
         if self._scaler.is_enabled():
@@ -157,7 +162,7 @@ class Learner:
         return snapshot(tensors)
 
     def restore(self, tensors: Tensors) -> None:
-        self.network.load_state_dict(part(tensors, "network"))
+        self.network.load_state_dict(self.network.state_dict() | part(tensors, "network"))
         for i, parameter in enumerate(self._parameters):
             # A fused optimiser walks raw memory, so its moments need their parameter's channels-last layout.
             self._optimiser.state[parameter] = {

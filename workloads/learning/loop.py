@@ -5,7 +5,8 @@ Guarantee: stopped anywhere and called again, it ends with the weights that it w
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -46,6 +47,7 @@ class Progress(NamedTuple):
 
 Listener = Callable[[Progress], bool]
 """Called on every worker every few steps. If it answers True on any, all stop at a checkpoint."""
+Steps = Generator[Progress, bool | None, None]  # what is sent in is a listener's answer
 
 
 def train_stage(
@@ -56,10 +58,18 @@ def train_stage(
     advance: Advance = lambda done, total: None,
 ) -> None:
     """Leave the stage's best weights and its history in its folder. `advance` follows a frozen backbone's one pass."""
+    with closing(training(stage, cohort, world, advance)) as steps, suppress(StopIteration):
+        progress = next(steps)
+        while True:
+            progress = steps.send(listener(progress))
+
+
+def training(stage: Stage, cohort: Cohort, world: World, advance: Advance = lambda done, total: None) -> Steps:
+    """`train_stage`, a few steps at a time."""
     if not world.any(world.leads and stage.weights.exists()):
         hardware.prepare(world.device)
         try:
-            _Loop(stage, cohort, world, listener).run(advance)
+            yield from _Loop(stage, cohort, world).run(advance)
         except torch.OutOfMemoryError as error:
             raise HardwareError(
                 "The GPU ran out of memory, although the largest step fitted at the start. If no other process uses "
@@ -68,8 +78,8 @@ def train_stage(
 
 
 class _Loop:
-    def __init__(self, stage: Stage, cohort: Cohort, world: World, listener: Listener) -> None:
-        self.stage, self.cohort, self.world, self.listener = stage, cohort, world, listener
+    def __init__(self, stage: Stage, cohort: Cohort, world: World) -> None:
+        self.stage, self.cohort, self.world = stage, cohort, world
         self.sampler = Sampler(stage, cohort)
         self.steps = self.sampler.steps * stage.schedule.epochs
         self.learner = Learner(stage, cohort.findings, world, self.sampler.steps)
@@ -83,13 +93,13 @@ class _Loop:
         self.saver, self.saved_at = Saver(stage), time.monotonic()
         self.validation_auc: float | None = None
 
-    def run(self, advance: Advance) -> None:
+    def run(self, advance: Advance) -> Steps:
         if self.features:
             cases = [*self.stage.cases(self.cohort, "train"), *self.stage.cases(self.cohort, "validation")]
             self.features.compute(cases, self.world, advance)
         try:
             while (number := len(self.state.history.epochs) + 1) <= self.stage.schedule.epochs:
-                self.train_epoch(number)
+                yield from self.train_epoch(number)
                 epoch, logits = self.validate(number)
                 self.keep(epoch)
                 self.save(logits)
@@ -100,9 +110,9 @@ class _Loop:
             self.saver.wait()
             raise
         self.require_finite(self.state.best)
-        self.world.on_leader(lambda: self.saver.finish(self.state))
+        self.world.on_leader(lambda: self.saver.finish(self.state, self.learner.network.state_dict()))
 
-    def train_epoch(self, number: int) -> None:
+    def train_epoch(self, number: int) -> Steps:
         totals = self.state.totals
         batches = self.sampler.batches(number)[totals.steps :]
         passes = (each for batch in batches for each in self.learner.passes(batch))
@@ -119,19 +129,19 @@ class _Loop:
             totals.loss += self.finite(self.world.sum(torch.stack(losses).sum()).item())
             totals.waited = self.world.max(totals.waited)
             totals.seconds += time.monotonic() - since
-            self.check_in()
+            yield from self.check_in()
             losses, since = [], time.monotonic()
 
     def source(self, epoch: int) -> Source:
         return self.features.fetch if self.features else partial(self.cohort.fetch, half=self.stage.reads_halves(epoch))
 
-    def check_in(self) -> None:
+    def check_in(self) -> Steps:
         totals = self.state.totals
         speed = totals.steps * self.stage.schedule.batch_size / totals.seconds
         means = totals.loss / totals.steps, speed, min(totals.waited / totals.seconds, 1)
         epoch = len(self.state.history.epochs) + 1, self.stage.schedule.epochs, self.validation_auc
         progress = Progress(self.step, self.steps, *means, *epoch, self.saver.saved_epochs, self.saver.saved_time)
-        stop = self.world.any(self.listener(progress))
+        stop = self.world.any(bool((yield progress)))
         if stop or time.monotonic() - self.saved_at >= self.stage.train.checkpoint_seconds:
             self.save()
         if stop:
@@ -163,7 +173,7 @@ class _Loop:
         """Add the epoch to the history, and keep its weights unless an earlier one scored higher."""
         epochs = (*self.state.history.epochs, epoch)
         if (best := best_of(epochs)) is epoch:
-            self.state.best = snapshot(self.learner.network.state_dict())
+            self.state.best = snapshot(self.learner.learnt())
         self.state.history = replace(self.state.history, epochs=epochs, best_epoch=best.number)
         self.state.totals = EpochTotals()
 
@@ -179,9 +189,10 @@ class _Loop:
 
     def finite(self, value: float) -> float:
         if not math.isfinite(value):
+            name = "patch" if self.stage.name == "patch" else "whole"
             raise Diverged(
                 f"Training diverged: by step {self.step} the {self.stage.name} stage's loss or weights are NaN. "
-                f"Lower train.{self.stage.name}.learning_rate from {self.stage.schedule.learning_rate:g}, "
+                f"Lower train.{name}.learning_rate from {getattr(self.stage.train, name).learning_rate:g}, "
                 "or the largest weights under `loss`."
             )
         return value

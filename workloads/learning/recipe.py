@@ -23,7 +23,7 @@ AsText = PlainSerializer(str)
 BY_NAME = ("imagenet", "none", "rad-dino")  # any other value of `model.weights` is a file
 LOSSES = ("bce", "focal", "asymmetric")
 SOURCES = {"weights", "start_from"}  # where a network began, which is no part of what it is
-LATER_SETTINGS = ("mask_text", "normalisation", "freeze", "start_from", "augmentation", "function")
+LATER_SETTINGS = ("mask_text", "normalisation", "freeze", "start_from", "augmentation", "function", "trunk")
 WARM_UP = 0.1  # unless a larger batch or the user says otherwise
 
 
@@ -129,6 +129,11 @@ class TrainSettings(Section):
     checkpoint_seconds: float = Field(120, ge=0, description="Time between checkpoints within an epoch.")
 
 
+class TrunkWeights(Settings):
+    class_weights: dict[str, Weight] = Field({}, description="The class weights of the whole-image stage.")
+    positive_weights: Auto | dict[str, PositiveWeight] = Field("auto", description="Its positive weights.")
+
+
 class LossSettings(Section):
     function: Annotated[str | OwnFunction, PlainValidator(_loss, json_schema_input_type=str), AsText] = Field(
         "bce", description="The loss of one label: `bce`, `focal`, `asymmetric`, or your own `module:function`."
@@ -142,6 +147,15 @@ class LossSettings(Section):
     )
     positive_weight: PositiveWeight = Field(description="The positive weight of every other finding, and of patches.")
     map_weight: Weight = Field(description="How strongly drawn lesions supervise the maps; 0 is not at all.")
+    trunk: TrunkWeights | None = Field(
+        None,
+        description="Train the whole-image stage with these weights, and use the ones above only in a short branch "
+        "stage after it. `cxr tune` writes this.",
+    )
+
+    def for_trunk(self) -> "LossSettings":
+        """The loss of the whole-image stage."""
+        return self.model_copy(update={**dict(self.trunk), "trunk": None}) if self.trunk else self
 
     def weights_of(self, finding: str) -> tuple[float, float]:
         """Its class weight and its positive weight."""

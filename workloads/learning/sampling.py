@@ -12,7 +12,7 @@ import numpy as np
 from workloads.cohort.case import Case, Lesion
 from workloads.cohort.store import Cohort
 from workloads.learning.crops import PATCH, Augmentation, Crop, patch_crop, whole_crop
-from workloads.learning.stage import Stage
+from workloads.learning.stage import BRANCH_SHARE, FEWEST_BRANCH_STEPS, Stage
 from workloads.learning.transplant import Donors, Transplant
 
 
@@ -21,12 +21,6 @@ class Example(NamedTuple):
     crop: Crop
     labels: tuple[bool | None, ...]
     transplant: Transplant | None = None
-
-    @property
-    def lesions(self) -> tuple[Lesion, ...]:
-        if self.transplant and not self.transplant.is_sham:
-            return (*self.case.lesions, self.transplant.place)
-        return self.case.lesions
 
 
 class Region(NamedTuple):
@@ -52,6 +46,9 @@ class Sampler:
             held_out = [Region(case) for case in validation]
         self.validation = [self._example(region, _still(region)) for region in held_out]
         self.steps = -(-len(self._draw(random)) // stage.schedule.batch_size)
+        if stage.name == "branch":
+            trunk = self.steps * stage.train.whole.epochs
+            self.steps = max(round(BRANCH_SHARE * trunk), min(FEWEST_BRANCH_STEPS, trunk))
 
     def batches(self, epoch: int) -> list[list[Example]]:
         """Whole batches: the last is filled up from the start."""
@@ -59,7 +56,7 @@ class Sampler:
         drawn = self._draw(random)
         regions = [drawn[i] for i in np.resize(random.permutation(len(drawn)), self.steps * size)]
         examples = [self._example(region, self._moved(region, random)) for region in regions]
-        if self._stage.name == "whole" and not self._stage.model.freeze:
+        if self._stage.name != "patch" and not self._stage.model.freeze:
             examples = [self._transplanted(example, random) for example in examples]
         return [examples[start : start + size] for start in range(0, len(examples), size)]
 
@@ -69,7 +66,7 @@ class Sampler:
         return [region for group in self._classes for region in group]
 
     def _random(self, epoch: int) -> np.random.Generator:
-        return np.random.default_rng([self._stage.seed, self._stage.name == "patch", epoch])
+        return np.random.default_rng([self._stage.seed, ("whole", "patch", "branch").index(self._stage.name), epoch])
 
     def _moved(self, region: Region, random: np.random.Generator) -> Crop:
         if self._stage.model.freeze:

@@ -29,6 +29,10 @@ METHOD_VERSION = 1  # raised when the same settings would train other weights, a
 
 SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the small epochs
 SMALLEST_SIDE = 128
+# A branch takes this share of the whole-image stage's steps, at this share of its learning rate.
+BRANCH_SHARE, BRANCH_RATE, FEWEST_BRANCH_STEPS = 0.05, 0.2, 30
+
+Name = Literal["patch", "whole", "branch"]
 
 ONLY_HOW = {"workers", "images_per_pass", "compile", "checkpoint_seconds"}  # these never change what a stage computes
 _COUNTED_APART = {"augmentation", "centres", "curriculum", "patch", "whole"}
@@ -37,7 +41,7 @@ _WHOLE_ONLY = {"small_share", "keep", "transplant_share"}
 
 @dataclass(frozen=True)
 class Stage:
-    name: Literal["patch", "whole"]
+    name: Name
     folder: Location
     centres: tuple[str, ...]  # trained and validated on
     seed: int
@@ -50,6 +54,9 @@ class Stage:
 
     @property
     def schedule(self) -> Schedule:
+        if self.name == "branch":  # one epoch, of as many steps as `Sampler` gives it
+            rate = BRANCH_RATE * self.train.whole.learning_rate
+            return self.train.whole.model_copy(update={"epochs": 1, "learning_rate": rate})
         return self.train.patch if self.name == "patch" else self.train.whole
 
     def side(self, epoch: int) -> int:
@@ -85,9 +92,12 @@ class Stage:
         """The epochs that a checkpoint holds, which no resume will repeat."""
         return History.read(self.history_file)
 
+    def logits_file(self, epoch: int) -> Location:
+        return self.folder / f"validation/{epoch}.npy"
+
     def logits(self, epoch: int) -> np.ndarray:
-        """After that epoch. The whole-image stage has a row for each of its validation cases."""
-        file = self.folder / f"validation/{epoch}.npy"
+        """After that epoch. Every stage but the patch stage has a row for each of its validation cases."""
+        file = self.logits_file(epoch)
         try:
             return np.load(BytesIO(file.read_bytes()))
         except (ValueError, EOFError, FileNotFoundError) as error:
@@ -95,7 +105,7 @@ class Stage:
 
     def save_logits(self, epoch: int, logits: np.ndarray) -> None:
         np.save(buffer := BytesIO(), logits)
-        (self.folder / f"validation/{epoch}.npy").write_bytes(buffer.getvalue())
+        self.logits_file(epoch).write_bytes(buffer.getvalue())
 
     def discard(self) -> None:
         """Free the storage that an unfinished stage takes."""
@@ -156,11 +166,11 @@ def plan_stages(
     )
     stages: list[Stage] = []
 
-    def add(name: Literal["patch", "whole"], loss: LossSettings, cases: Sequence[Case]) -> None:
+    def add(name: Name, loss: LossSettings, cases: Sequence[Case]) -> None:
         before = stages[-1] if stages else None
         weights = [loss.weights_of(finding) for finding in cohort.findings], loss.map_weight
         own = train.model_dump(include=_WHOLE_ONLY) if name == "whole" else {}
-        own[name] = getattr(train, name).for_key()
+        own[name] = (BRANCH_SHARE, BRANCH_RATE) if name == "branch" else getattr(train, name).for_key()
         key = fingerprint(shared, own, weights, list(map(_as_input, cases)), before and before.folder.name)
         previous = before.weights if before else None
         folder = root / f"{name}-{key}"
@@ -169,10 +179,12 @@ def plan_stages(
     cases = [*training, *validation]
     if train.curriculum and not model.freeze and any(case.lesions for case in training):
         # Without the findings' weights, every trial of a search over them can start from one patch stage.
-        unweighted = loss.model_copy(update={"class_weights": {}, "positive_weights": "auto"})
+        unweighted = loss.model_copy(update={"class_weights": {}, "positive_weights": "auto", "trunk": None})
         drawn_at = {case.centre for case in cases if case.lesions}
         add("patch", unweighted, [c for c in cases if c.lesions or (c.centre in drawn_at and not any(c.labels))])
-    add("whole", loss, cases)
+    add("whole", loss.for_trunk(), cases)
+    if loss.trunk:
+        add("branch", loss, cases)
     return stages
 
 

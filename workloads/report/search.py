@@ -20,7 +20,7 @@ def render_search(study: str, found: SearchResult, cohort: Cohort) -> bytes:
         for kind, prefix in ("Class weight", CLASS_WEIGHT), ("Positive weight", POSITIVE_WEIGHT):
             if findings := [finding for finding in cohort.findings if prefix + finding in found.dimensions]:
                 weights[kind] = for_page(
-                    _weights(found.trials, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
+                    _weights(found.comparable, prefix, findings[:MOST_DRAWN], cohort.centres[:MOST_DRAWN])
                 )
     return render(
         "search.html.j2",
@@ -37,11 +37,15 @@ def render_search(study: str, found: SearchResult, cohort: Cohort) -> bytes:
 
 def _curves(found: SearchResult) -> Chart:
     axes = panel(f"Validation {found.objective}", 3, x="Whole-image epoch")
-    named = {found.best.number: ("best", COLOURS[0]), 0: ("the study's own", INK)}
+    named = {found.leader.number: ("highest score", COLOURS[1]), found.best.number: ("winner", COLOURS[0])}
+    named[0] = "your settings", INK
     for trial in found.trials:
         name, colour = named.get(trial.number, (None, MUTED))
         style = {"zorder": 3} if name else {"alpha": 0.45, "linewidth": 1}
-        axes.plot(range(1, len(trial.scores) + 1), trial.scores, color=colour, marker="o", markersize=3, **style)
+        epochs, scores = list(range(1, len(trial.scores) + 1)), trial.scores
+        if trial.trunk is not None and scores and (trunk := found.trials[trial.trunk]).scores:
+            epochs, scores = [trunk.epochs, trunk.epochs + 1], [trunk.scores[-1], *scores]
+        axes.plot(epochs, scores, color=colour, marker="o", markersize=3, **style)
     axes.locator_params("x", integer=True)
     axes.grid()
     return Chart([axes], dict(named.values()))

@@ -9,25 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from workloads.cohort.case import Case, label_matrix
-from workloads.evaluation.resampling import patient_numbers
 from workloads.learning.validation import steady_auc, trust
 from workloads.search.settings import TuneSettings
-
-RESAMPLES = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Objective:
     settings: TuneSettings
     findings: tuple[str, ...]
-    centres: np.ndarray  # this and the rest have one entry for each row of a stage's validation logits
-    patients: np.ndarray
+    centres: np.ndarray  # this and the next have one entry for each row of a stage's validation logits
     labels: np.ndarray
 
     @staticmethod
     def of(settings: TuneSettings, findings: Sequence[str], validation: Sequence[Case]) -> "Objective":
         centres = np.array([case.centre for case in validation])
-        return Objective(settings, tuple(findings), centres, patient_numbers(validation), label_matrix(validation))
+        return Objective(settings, tuple(findings), centres, label_matrix(validation))
 
     def __str__(self) -> str:
         if self.settings.objective == "sensitivity":
@@ -36,9 +32,9 @@ class Objective:
             "macro AUC of the worst centre" if self.settings.objective == "worst-centre" else "macro AUC over centres"
         )
 
-    def __call__(self, logits: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float | None:
+    def __call__(self, logits: np.ndarray) -> float | None:
         """None where no centre has both positives and negatives."""
-        centres, labels, logits = self.centres[rows], self.labels[rows], logits[rows]
+        centres, labels = self.centres, self.labels
         if self.settings.objective == "macro-auc":
             return steady_auc(centres, labels, logits)
         at = [centres == centre for centre in np.unique(centres)]
@@ -50,17 +46,6 @@ class Objective:
             return None
         found = [sensitivity(labels[here, i], logits[here, i], self.settings.specificity) for _, here in cells]
         return float(np.average(found, weights=[weight for weight, _ in cells]))
-
-    def gain(self, before: np.ndarray, after: np.ndarray) -> tuple[float, float, float]:
-        """The difference and its 95% interval, from resampling the same patients for both."""
-        random = np.random.default_rng(0)
-        _, patients = np.unique(self.patients, return_inverse=True)
-        size = patients.max() + 1
-        counts = (np.bincount(random.integers(size, size=size), minlength=size) for _ in range(RESAMPLES))
-        samples = [every := np.arange(len(patients)), *(np.repeat(every, count[patients]) for count in counts)]
-        gaps = np.diff(np.array([(self(before, rows), self(after, rows)) for rows in samples], float)).ravel()
-        low, high = np.nanpercentile(gaps, [2.5, 97.5])
-        return float(gaps[0]), float(low), float(high)
 
 
 def sensitivity(labels: np.ndarray, scores: np.ndarray, specificity: float) -> float:

@@ -28,7 +28,9 @@ Dimension = Annotated[
 
 class TuneSettings(Settings):
     trials: int = Field(32, ge=1, le=2000, description="Trials in all. Raising it extends a finished search.")
-    minutes: float | None = Field(None, gt=0, description="After this long, trials but the first stop and none starts.")
+    minutes: float | None = Field(None, gt=0, description="After this long, the search pauses.")
+    branches: bool = Field(True, description="Try most loss weights as short branches from the best whole training.")
+    seeds: int = Field(3, ge=2, le=20, description="Fresh seeds on which a trial must beat the study's own settings.")
     objective: Literal["macro-auc", "worst-centre", "sensitivity"] = Field(
         "macro-auc", description="What is maximised on validation images."
     )

@@ -17,6 +17,7 @@ from workloads.search.trial import Trial, Value
 
 CLASS_WEIGHT = "loss.class_weights."
 POSITIVE_WEIGHT = "loss.positive_weights."
+WEIGHTS = CLASS_WEIGHT, POSITIVE_WEIGHT
 RANDOM_TRIALS = 8  # before the earlier results steer the next
 
 
@@ -29,8 +30,8 @@ def default_space(findings: Sequence[str], train: TrainSettings, loss: LossSetti
     for finding in findings:
         own_class, own_positive = loss.weights_of(finding)
         if own_class and len(findings) > 1:
-            space[CLASS_WEIGHT + finding] = _around(own_class, 1.0, factor=2)
-        space[POSITIVE_WEIGHT + finding] = _around(own_positive, loss.positive_weight, factor=2)
+            space[CLASS_WEIGHT + finding] = _around(own_class, 1.0)
+        space[POSITIVE_WEIGHT + finding] = _around(own_positive, loss.positive_weight)
     return space
 
 
@@ -40,15 +41,29 @@ class Space:
     own: Mapping[str, Value]  # the study's value in each
     weighed: tuple[str, ...]  # the findings that have a say in the loss
 
-    def propose(self, trials: Sequence[Trial], seed: int) -> dict[str, Value] | None:
-        """The values of the next trial. None once lists of values have run out."""
+    def of_weights(self, values: Mapping[str, Value]) -> "Space":
+        """The part in which only the findings' weights differ from these values."""
+        weights = {key: each for key, each in self.dimensions.items() if key.startswith(WEIGHTS)}
+        return Space({key: weights.get(key, (values[key],)) for key in self.dimensions}, values, self.weighed)
+
+    def raised(self, values: Mapping[str, Value], finding: str) -> dict[str, Value]:
+        """These values, with the finding's weights at the top of their ranges."""
+        tops = {
+            key: max(map(float, (values[key], *((each.high,) if isinstance(each, Range) else each))))
+            for key in (prefix + finding for prefix in WEIGHTS)
+            if (each := self.dimensions.get(key))
+        }
+        return {**values, **tops}
+
+    def propose(self, trials: Sequence[Trial], seed: int, others: Sequence[Trial] = ()) -> dict[str, Value] | None:
+        """The values to try after `trials`, which `others` have not had either. None once lists have run out."""
         if not trials:
             return dict(self.own)
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=(seed * 10_007 + len(trials)) % 2**32)
         study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(self._told(trial) for trial in trials if trial.status not in ("running", "paused", "failed"))
-        tried = [trial.values for trial in trials]
+        tried = [trial.values for trial in (*trials, *others)]
         for attempt in range(1000):
             if attempt == 10:  # TPE keeps returning to the best of a few choices
                 study.sampler = optuna.samplers.RandomSampler(seed)
@@ -99,8 +114,8 @@ def _nearest(dimension: Dimension, value: Value) -> Value | None:
     return value if value in dimension else None
 
 
-def _around(*values: float, factor: float = 3) -> Range:
-    return Range(low=min(values) / factor, high=min(max(values) * factor, 1e6), log=True)
+def _around(*values: float) -> Range:
+    return Range(low=min(values) / 3, high=min(max(values) * 3, 1e6), log=True)
 
 
 def _rounded(value: float) -> float:

@@ -16,6 +16,7 @@ PLANTED = (
     "loss.class_weights={consolidation: 1e-6, pleural_effusion: 1e-6, pneumothorax: 1e-6, interstitial_opacity: 1e-6}"
 )
 SETTINGS = (*TINY, "train.whole.epochs=20", "train.patch.learning_rate=1e-5", PLANTED)
+SETTINGS += ("split={train: 0.6, validation: 0.3, test: 0.1}", "tune.seeds=2", "tune.branches=false")
 FINDINGS = ("consolidation", "pleural_effusion", "pneumothorax", "interstitial_opacity")
 SPACE = (
     "tune.space={"
@@ -30,7 +31,7 @@ def saved_trials(storage):
 
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
-    """Finished with one trial, paused in a second, extended to four, killed once one was stopped, and resumed."""
+    """Finished with one trial, paused in a second, extended to five, killed once one was stopped, and resumed."""
     folder = tmp_path_factory.mktemp("search")
     storage = folder / "runs"
     command = ("tune", write_phantom(folder / "phantom", images=240, rows=96), f"storage={storage}", *SETTINGS, SPACE)
@@ -38,13 +39,15 @@ def search(tmp_path_factory):
     paused = cxr(*command, "tune.trials=2", "tune.minutes=0.0001")
     paused["checkpoints"] = len(list(storage.glob("stages/*/checkpoint*")))
     signalled(
-        (*command, "tune.trials=4"),
+        (*command, "tune.trials=5"),
         lambda: any(trial["status"] == "stopped" for trial in saved_trials(storage)),
         signal.SIGKILL,
     )
     before = saved_trials(storage)
-    result = cxr(*command, "tune.trials=4")
-    by_rate = {trial["values"]["train.whole.learning_rate"]: trial for trial in result["trials"][1:]}
+    result = cxr(*command, "tune.trials=5")
+    by_rate = {
+        trial["values"]["train.whole.learning_rate"]: trial for trial in result["trials"][1:] if not trial["raises"]
+    }
     return SimpleNamespace(
         command=command, storage=storage, before=before, paused=paused, result=result, by_rate=by_rate
     )
@@ -52,11 +55,11 @@ def search(tmp_path_factory):
 
 def test_a_resumed_search_repeats_no_finished_trial(search):
     after = saved_trials(search.storage)
-    assert len(after) == 4
+    assert len(after) == 5
     for trial in search.before:
         assert after[trial["number"]]["values"] == trial["values"]
         assert trial["status"] in ("running", "paused") or after[trial["number"]] == trial
-    assert cxr(*search.command, "tune.trials=4") == search.result
+    assert cxr(*search.command, "tune.trials=5") == search.result
 
 
 def test_the_time_limit_pauses_a_trial_and_the_next_launch_resumes_it(search):
@@ -70,7 +73,8 @@ def test_the_first_trial_runs_to_the_end_and_its_planted_weight_is_recovered_fro
     first = search.result["trials"][0]
     assert (first["status"], len(first["scores"])) == ("finished", 20)
     assert search.result["best_trial"] == search.by_rate[3e-3]["number"]
-    assert search.result["gain"] > 0
+    assert search.result["gain"] > search.result["gain_low"] > 0
+    assert "beat your settings. On 2 fresh seeds" in search.result["verdict"][0]
 
 
 def test_hopeless_trials_end_early_and_free_their_checkpoints(search):
@@ -78,11 +82,12 @@ def test_hopeless_trials_end_early_and_free_their_checkpoints(search):
     assert search.by_rate[1e-9]["status"] == "stopped"
     assert len(search.by_rate[1e-9]["scores"]) < 20
     assert not list(search.storage.glob("stages/*/checkpoint*"))
-    assert len(list(search.storage.glob("stages/whole-*/weights*"))) == 2
+    finished = sum("finished" in file.read_text() for file in search.storage.glob("searches/*/*/*.json"))
+    assert len(list(search.storage.glob("stages/whole-*/weights*"))) == finished
 
 
-def test_trials_share_one_patch_stage_and_score_no_test_image(search):
-    assert len(list(search.storage.glob("stages/patch-*"))) == 1
+def test_trials_share_one_patch_stage_for_each_seed_and_score_no_test_image(search):
+    assert len(list(search.storage.glob("stages/patch-*"))) == 3
     assert not list(search.storage.glob("scores/*"))
 
 
@@ -90,7 +95,7 @@ def test_mlflow_has_each_trial_once_and_closed(search):
     client = MlflowClient(search.result["tracking_uri"])
     parent = client.get_run(search.result["run_id"])
     trials = client.search_runs([parent.info.experiment_id], f"tags.mlflow.parentRunId = '{parent.info.run_id}'")
-    assert sorted(run.info.status for run in (parent, *trials)) == ["FAILED", *["FINISHED"] * 3, "KILLED"]
+    assert sorted(run.info.status for run in (parent, *trials)) == ["FAILED", *["FINISHED"] * 4, "KILLED"]
     assert all("validation_auc/nodule/SNUBH" in run.data.metrics for run in trials if run.info.status == "FINISHED")
     assert [each.path for each in client.list_artifacts(parent.info.run_id)] == ["search.html"]
     assert "optimistic" in Path(search.result["report"]).read_text()
@@ -110,6 +115,7 @@ def test_the_best_study_file_runs_as_it_is_and_trains_nothing(search):
         ("tune.space.model.image_size={low: 64, high: 128}", "list of values"),
         ("tune.space.train.images_per_pass={low: 4, high: 16}", "list of values"),
         ("tune.space.model.weights=[none, absent.pth]", "absent.pth"),
+        ("tune.space.loss.trunk.positive_weights=[auto]", "cannot be searched"),
         ("train.workers=4000", "train.workers"),
     ],
 )

@@ -3,6 +3,8 @@ import pytest
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from workloads.cohort.case import Case
+from workloads.evaluation.paired import paired_by_seed
+from workloads.search.estimates import Estimator
 from workloads.search.objective import Objective, sensitivity
 from workloads.search.settings import TuneSettings
 
@@ -35,7 +37,19 @@ def test_sensitivity_at_a_specificity_agrees_with_scikit_learn(specificity):
     assert sensitivity(LABELS, LOGITS[:, 0], specificity) == pytest.approx(true[false <= 1 - specificity + 1e-9].max())
 
 
-def test_a_real_gain_has_an_interval_above_zero_and_none_has_none():
-    gain, low, high = objective().gain(LOGITS, LOGITS + LABELS[:, None])
-    assert 0 < low < gain < high
-    assert objective().gain(LOGITS, LOGITS) == (0, 0, 0)
+@pytest.mark.parametrize("settings", [{}, {"objective": "worst-centre"}, {"objective": "sensitivity", "finding": "f"}])
+def test_the_estimate_is_the_objective_and_a_real_gain_lies_above_zero(settings):
+    estimate = Estimator(judged := objective(**settings), CASES)
+    before, after = estimate(LOGITS), estimate(LOGITS + LABELS[:, None])
+    assert before.low < before.value == pytest.approx(judged(LOGITS)) and before.value < before.high
+    gain = paired_by_seed([before], [after]).difference
+    assert 0 < gain.low < gain.value < gain.high
+    assert paired_by_seed([before], [before]).difference.low < 0
+
+
+def test_each_resamples_sensitivity_is_that_of_its_repeated_images():
+    estimate = Estimator(objective(), CASES)
+    present, scores, resamples = estimate.cell(LOGITS, "poor", "f")
+    for draw, found in enumerate(estimate.sensitivity(LOGITS, "poor", "f", 0.8).draws[:20], 1):
+        rows = np.repeat(np.arange(200), resamples.counts[resamples.patients, draw].astype(int))
+        assert found == pytest.approx(sensitivity(present[rows], scores[rows], 0.8))

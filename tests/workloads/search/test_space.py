@@ -48,7 +48,7 @@ def test_it_climbs_away_from_a_planted_bad_weight_and_says_which_setting_mattere
     space = default(a=0.001)
     trials = search(space, 25, lambda values: -abs(log(values[CLASS_WEIGHT + "a"])))
     assert ranked(trials)[0].values[CLASS_WEIGHT + "a"] > 0.5
-    influences = {each.key: each for each in SearchResult("test", space.dimensions, trials, None).influences()}
+    influences = {each.key: each for each in SearchResult("test", space.dimensions, trials).influences()}
     assert influences[CLASS_WEIGHT + "a"].share > 0.6
     assert influences[CLASS_WEIGHT + "a"].p < 0.01 < influences[POSITIVE_WEIGHT + "b"].p
 
@@ -86,7 +86,7 @@ def test_noise_is_seldom_said_to_matter():
         each.p
         for _ in range(30)
         for each in SearchResult(
-            "test", space.dimensions, [replace(t, scores=[random.normal()]) for t in trials], None
+            "test", space.dimensions, [replace(t, scores=[random.normal()]) for t in trials]
         ).influences()
     ]
     assert np.mean(np.array(ps) < 0.05) < 0.1
