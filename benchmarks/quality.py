@@ -3,20 +3,23 @@
     python -m benchmarks.quality                               on a phantom, which only tries out the script
     python -m benchmarks.quality study.yaml storage=runs       on your study
 
-Only validation images are scored. A time is that of training and validation, with the patch stage counted and
-without ingest, start-up or the filling of the peer's cache. Stages already in the storage are not trained again.
+Only validation images are scored, by the study's labels or by those of `--radiologists` (see `relabelled`).
+A time is that of training and validation, with the patch stage counted and without ingest, start-up or the filling of
+the peer's cache. Stages already in the storage are not trained again.
 """
 
 import argparse
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.peer import train_peer
+from benchmarks.relabelled import labels_by_id, macro_auc
 from orchestrator.ingest.run import ingest
 from orchestrator.planning import stages_of
 from orchestrator.study import load_study
@@ -30,9 +33,10 @@ from workloads.search.objective import Objective
 from workloads.search.settings import TuneSettings
 
 Curve = list[tuple[float, float]]  # seconds so far, and validation AUC
+Judge = Callable[[np.ndarray], float]
 
 
-def ours(stages: Sequence[Stage], cohort: Cohort, world: World, objective: Objective, limit: float) -> Curve:
+def ours(stages: Sequence[Stage], cohort: Cohort, world: World, objective: Judge, limit: float) -> Curve:
     def points() -> Iterator[tuple[float, float]]:
         seconds = 0.0
         for stage in stages:
@@ -47,7 +51,7 @@ def ours(stages: Sequence[Stage], cohort: Cohort, world: World, objective: Objec
     return [point for point in points() if point[0] <= limit]
 
 
-def peers(stage: Stage, cohort: Cohort, world: World, objective: Objective, epochs: int) -> Curve:
+def peers(stage: Stage, cohort: Cohort, world: World, objective: Judge, epochs: int) -> Curve:
     curve, seconds = [], 0.0
     for epoch in train_peer(cohort, stage.model.backbone, stage.pretrained, epochs, world.device):
         seconds += epoch.seconds + epoch.validation_seconds
@@ -67,6 +71,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--paper-minutes", type=float, default=30, help="0 leaves it out")
     parser.add_argument("--peer-epochs", type=int, default=8, help="0 leaves it out")
+    parser.add_argument("--radiologists", type=Path)
     given = parser.parse_args()
     world = World(torch.device("cuda:0" if torch.cuda.is_available() else "cpu"))
     with tempfile.TemporaryDirectory() as scratch:
@@ -74,7 +79,13 @@ def main() -> None:
         study, paper = (load_study(file, [*given.overrides, f"recipe={name}"]) for name in ("default", "paper"))
         cohort = ingest(study).cohort
         stages, curves = stages_of(study, cohort), {}
-        objective = Objective.of(TuneSettings(), cohort.findings, stages[-1].cases(cohort, "validation"))
+        objective = Objective.of(TuneSettings(), cohort.findings, cases := stages[-1].cases(cohort, "validation"))
+        if given.radiologists:
+            labels, ids = labels_by_id(given.radiologists, study.storage), [case.image_id for case in cases]
+
+            def objective(logits: np.ndarray) -> float:
+                return macro_auc(labels, ids, dict(zip(cohort.findings, logits.T, strict=True)))
+
         if given.peer_epochs:  # first, since the product changes the process's memory allocator
             curves["MONAI peer"] = peers(stages[-1], cohort, world, objective, given.peer_epochs)
         curves["default"] = ours(stages, cohort, world, objective, float("inf"))

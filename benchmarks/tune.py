@@ -1,6 +1,8 @@
-"""`cxr tune` beside the same trials each run whole: both stages, to the last epoch, as many at a time.
+"""`cxr tune` beside one `cxr run`, each as a whole command in an empty storage, and beside its trials trained whole.
 
-python -m benchmarks.tune study.yaml model.image_size=64 tune.trials=16
+    python -m benchmarks.tune study.yaml model.image_size=128 tune.trials=16 --whole 16
+
+A trial that is trained whole has its weights from the first step, and is never stopped.
 """
 
 import argparse
@@ -10,67 +12,57 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from orchestrator.check.estimate import cohort_for_training
 from orchestrator.clock import Clock
-from orchestrator.cluster import runtime
-from orchestrator.cluster.resources import cluster_nodes, plan_trials
-from orchestrator.planning import stages_of
 from orchestrator.study import load_study, load_tree
-from orchestrator.train.job import Job
-from orchestrator.train.run import run_job
+from orchestrator.train.run import runs_at_once, train
+from orchestrator.train.side_by_side import side_by_side
 from orchestrator.tune.search import Search, open_search, space_of, studies_by_size
-from workloads.storage import Location
+from workloads.search.trial import Trial, load_trials
 
 CXR = Path(sys.executable).with_name("cxr")
 
 
-def whole(search: Search, trials: list[dict[str, Any]], folder: Location) -> list[float]:
-    """Each in a storage of its own, so that none shares a patch stage."""
-    runtime.connect()
-    workers, concurrent = plan_trials(
-        search.study.train.workers, cluster_nodes(), search.job({}).most_workers, len(trials)
-    )
+def timed(*arguments: object) -> tuple[float, dict[str, Any]]:
+    began = time.perf_counter()
+    result = json.loads(subprocess.check_output([CXR, *map(str, arguments), "--json"]))
+    return time.perf_counter() - began, result
 
-    def run(trial: dict[str, Any]) -> float:
-        study = search.study_with(trial["values"]).model_copy(update={"storage": folder / str(trial["number"])})
-        *_, last = stages = stages_of(study, search.cohort)
-        list(run_job(Job(study.name, search.cohort.location, tuple(stages)), lambda: workers, Clock("trial")))
-        return search.objective(last.logits(last.history().best_epoch))
 
-    with ThreadPoolExecutor(concurrent) as pool:
-        return list(pool.map(run, trials))
+def whole(search: Search, trial: Trial) -> float:
+    job = search.job(replace(trial, trunk=None))
+    train(search.study, job, Clock("trial"), lambda: None)
+    return search.objective(job.stages[-1].logits(job.stages[-1].history().best_epoch))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", type=Path)
     parser.add_argument("overrides", nargs="*")
-    parser.add_argument("--keep", help="a new folder for the storage, in place of a temporary one")
+    parser.add_argument("--whole", type=int, default=0, help="how many of the best trials to train whole")
+    parser.add_argument("--keep", help="a folder for the storages, in place of a temporary one")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        settings = [*given.overrides, f"storage={given.keep or scratch}"]
-        subprocess.run([CXR, "ingest", given.study, *settings], check=True, stdout=subprocess.DEVNULL)
-        began = time.perf_counter()
-        searched = json.loads(subprocess.check_output([CXR, "tune", given.study, *settings, "--json"]))
-        tuned, trials = time.perf_counter() - began, searched["trials"]
-        epochs = sum(len(trial["scores"]) for trial in trials), sum(trial["epochs"] for trial in trials)
-        overhead = statistics.median(trial["seconds"] - trial["training_seconds"] for trial in trials)
-        print(f"cxr tune: {tuned:.0f} s, best {searched['objective']:.4f}, first {trials[0]['score']:.4f}")
-        print(
-            f"  {epochs[0]} of {epochs[1]} epochs; a trial's median time outside them is {overhead:.1f} s", flush=True
-        )
-
-        study, tree = load_study(given.study, settings), load_tree(given.study, settings)
-        space = space_of(study, tree)
-        search = open_search(study, tree, space, map(cohort_for_training, studies_by_size(study, tree, space)))
-        began = time.perf_counter()
-        scores = whole(search, trials, Location.of(scratch) / "whole")
-        each_whole = time.perf_counter() - began
-        print(f"each run whole: {each_whole:.0f} s, best {max(scores):.4f}; ratio {tuned / each_whole:.2f}")
+        once, _ = timed("run", given.study, *given.overrides, f"storage={given.keep or scratch}/run")
+        settings = [*given.overrides, f"storage={given.keep or scratch}/search"]
+        tuned, found = timed("tune", given.study, *settings)
+        overhead = statistics.median(trial["seconds"] - trial["training_seconds"] for trial in found["trials"])
+        print(f"cxr run: {once:.0f} s. cxr tune: {tuned:.0f} s, or {tuned / once:.2f} runs.")
+        print(f"A trial's median time outside its epochs is {overhead:.1f} s.", *found["verdict"], sep="\n", flush=True)
+        if given.whole:
+            study, tree = load_study(given.study, settings), load_tree(given.study, settings)
+            space = space_of(study, tree)
+            search = open_search(study, tree, space, map(cohort_for_training, studies_by_size(study, tree, space)))
+            best = sorted(load_trials(search.folder), key=lambda trial: -(trial.score or 0))[: given.whole]
+            tasks = [(str(trial), partial(whole, search, trial)) for trial in best]
+            print("| trial | in the search | trained whole |\n|---|---|---|")
+            for trial, area in zip(best, side_by_side(tasks, runs_at_once(study, len(tasks))), strict=True):
+                print(f"| {trial.number} | {trial.score:.4f} | {area:.4f} |")
 
 
 if __name__ == "__main__":

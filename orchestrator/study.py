@@ -32,7 +32,7 @@ COLUMN_ENDINGS = ("_label", "_positive", "_x", "_y")
 
 class TrackingSettings(Settings):
     uri: str | None = Field(
-        None, description="An MLflow server. By default MLFLOW_TRACKING_URI, else SQLite inside the storage."
+        None, description="An MLflow server. By default MLFLOW_TRACKING_URI, or else SQLite inside a local storage."
     )
 
 
@@ -43,7 +43,9 @@ class Study(Settings):
     storage: Place = Field(description="A folder or URI that every node can reach. By default `runs` beside the file.")
     tracking: TrackingSettings = TrackingSettings()
     pictures: bool = Field(True, description="Show radiographs on contact sheets, in reports and in MLflow.")
-    recipe: Literal["default", "paper"] = Field("default", description="The defaults for `model`, `train` and `loss`.")
+    recipe: Literal["default", "paper"] = Field(
+        "default", description="`default` or `paper`: the defaults for `model`, `train` and `loss`."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the network and the sample order, but not the split.")
     split: SplitSettings = SplitSettings()
     model: ModelSettings

@@ -5,17 +5,15 @@ import re
 import shlex
 import tomllib
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import typer.main
 import yaml
 from packaging.specifiers import SpecifierSet
-from pydantic import BaseModel
 
+from docs import make_study_page
 from orchestrator.cli.main import app
 from orchestrator.study import Study, load_study
-from workloads.cohort.centre import Centre
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(
@@ -30,28 +28,14 @@ BARE = {"findings": ["nodule", "pneumothorax"], "centres": {"AMC": {"images": "a
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def keys(model, prefix=""):
-    for name, field in model.model_fields.items():
-        section = field.annotation
-        if (
-            isinstance(section, type)
-            and issubclass(section, BaseModel)
-            and not get_args(section)
-            and name != "threshold"
-        ):
-            yield from keys(section, f"{prefix}{name}.")
-        else:
-            yield prefix + name
-
-
 def study_of(tmp_path, tree, *overrides):
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(BARE | tree))
     return load_study(tmp_path / "study.yaml", overrides)
 
 
-def test_the_study_page_lists_every_setting_and_no_other():
-    listed = set(re.findall(r"^\| `([\w.<>]+)` \|", STUDY_PAGE, re.MULTILINE))
-    assert listed == {*keys(Study), *(f"centres.<name>.{name}" for name in Centre.model_fields)} - {"centres"}
+def test_the_study_page_is_up_to_date_and_describes_every_setting():
+    assert make_study_page.page() == STUDY_PAGE, "Run: python docs/make_study_page.py"
+    assert all(field.description and f"| `{key}` |" in STUDY_PAGE for key, field in make_study_page.fields(Study))
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
@@ -90,7 +74,7 @@ def test_commands_and_options_that_are_mentioned_exist(page):
 
 @each_page
 def test_example_commands_parse_and_set_real_settings(page):
-    text, settings = page.read_text().replace("\\\n", ""), [f"{key}." for key in keys(Study)]
+    text, settings = page.read_text().replace("\\\n", ""), [f"{key}." for key, _ in make_study_page.fields(Study)]
     for line in re.findall(r"^(?: {4}|\$ )?cxr ([a-z][^|&>\n]*)", text, re.MULTILINE):
         given = parsed(*shlex.split(line, comments=True))
         for override in (*(given.get("overrides") or ()), *(given.get("vary") or ())):

@@ -54,7 +54,8 @@ def made(tmp_path_factory):
     tree["centres"]["B"]["lesions"] = str(boxes)
     (site.folder / "study.yaml").write_text(yaml.safe_dump(tree))
     cohort = ingest(study := load_study(site.folder / "study.yaml"), decode_here).cohort
-    scores = make_scores(cohort.cases, FINDINGS, auc=0.75)
+    # Pseudonyms are new in each storage, and the made-up scores must not depend on them.
+    scores = make_scores([replace(case, patient=case.image_id) for case in cohort.cases], FINDINGS, auc=0.75)
     points = fit_operating_points(FINDINGS, cohort.cases, scores.logits, QUICK)
     run = Run(study.storage / "runs/0123456789abcdef", study.name, "<u>run</u>", "", (), cohort.centres, {}).begin()
     with run.predictions.writing() as sink:

@@ -26,7 +26,7 @@ from tests.command import TINY
 from tests.hospital import Site
 from tests.models import most_coloured, near_lesion, spot_model, write_planted
 from tests.orchestrator.clean.made import holders
-from workloads.learning.network import Network
+from workloads.learning.network import Network, read_tensors
 from workloads.phantom import write_phantom
 from workloads.storage import Location
 
@@ -119,7 +119,7 @@ def test_a_cohort_gives_a_dataset_of_what_the_network_sees(story):
     rows = run.predictions.set_index("image_id").loc[[case.image_id for case in data.cases]]
     assert labels[:, 0].tolist() == rows[f"{data.findings[0]}_label"].tolist()
     saved = run.model._saved
-    (network := Network(saved.network, len(data.findings))).load(saved.weights)
+    (network := Network(saved.network, len(data.findings))).load(read_tensors(saved.weights))
     probabilities = saved.operating_points.probabilities(network.eval()(images).logits.detach().numpy())
     assert probabilities[:, 0] == pytest.approx(rows[data.findings[0]].to_numpy(), abs=1e-4)
     with pytest.raises(cxr.InputError, match="Did you mean 'validation'"):

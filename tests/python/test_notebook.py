@@ -36,5 +36,5 @@ def test_it_goes_from_a_study_to_a_tuned_compared_model_with_an_overlay(tmp_path
     assert "Cohort of 121 images" in shown(ingest)
     assert "<progress" in shown(run) and "Run baseline" in shown(run) and "<table" in shown(run)
     assert "<table" in shown(search) and "auc/macro" in shown(metrics)
-    assert "against baseline at AMC" in shown(comparison) and "AUC difference" in shown(comparison)
+    assert "best against own at AMC" in shown(comparison) and "AUC difference" in shown(comparison)
     assert len(shown(overlay, "image/png")) > 10_000

@@ -156,22 +156,25 @@ class Centre(Settings):
     lesions: LesionSheet | None = Field(None, description="Points, boxes, polygons or masks of the lesions.")
     corrections: CorrectionSheet | None = Field(None, description="Labels that replace those of the label sheet.")
     splits: SplitLists | Literal["drawn"] | None = Field(
-        None, description="Lists of each split's images, or `drawn` to pass over any split that is given."
+        None, description="Lists of each split's images, or `drawn` to ignore a split that the sheet gives."
     )
     patient_in_path: str | None = Field(
         None, description="A regular expression that finds the patient's id in an image's path."
     )
     one_image_per_patient: bool = Field(False, description="Every image that names no patient is another person.")
-    readers: Rule = Field("majority", description="How many of an image's readers make a finding present.")
+    readers: Rule = Field(
+        "majority", description="How many of an image's readers make a finding present: `majority`, `any` or `all`."
+    )
     names: dict[str, Words] = Field(
         default_factory=dict, description="This centre's words or headings for each finding."
     )
     ignore: Words = Field((), description="Words in the sheets that are none of the study's findings.")
     ignore_others: bool = Field(False, description="Ignore every word that is not one of the study's findings.")
-    unlabelled: Words = Field((), description="Findings that this centre never labelled, so unknown there.")
+    unlabelled: Words = Field((), description="Findings that this centre never labelled. They are unknown there.")
     polarity: Literal["photometric", "presentation"] | None = Field(
         None,
-        description="The tag to believe where PhotometricInterpretation and PresentationLUTShape differ.",
+        description="`photometric` or `presentation`: the DICOM tag to believe where the two disagree on whether bone "
+        "is bright.",
     )
     negative: bool = Field(False, description="Every file shows bone dark, and is inverted.")
     turned: Literal[0, 90, 180, 270] = Field(

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, lru_cache
+from itertools import accumulate
 
+import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,13 +30,14 @@ def encode(pixels: np.ndarray) -> bytes:
 
 def decode(cell: bytes, size: int) -> np.ndarray:
     low, high = np.frombuffer(pa.decompress(cell, 2 * size * size, "zstd"), np.uint8).reshape(2, size, size)
-    pixels = np.multiply(high, 256, dtype=np.uint16)
-    pixels |= low
+    pixels = cv2.merge([low, high]).view("<u2")[..., 0]
+    signs = np.negative(pixels & 1)
     pixels >>= 1
-    pixels.view(np.int16)[:] ^= -(low & 1).view(np.int8)
+    pixels ^= signs
     # cumsum would walk down each column in turn, and a loop over the rows would take the GIL for each of them.
     blocks = pixels.reshape(-1, math.gcd(size, BLOCK_ROWS), size)
-    blocks[1:, 0] += blocks[:-1].sum(1, np.uint16).cumsum(0, np.uint16)
+    for block, above in zip(blocks[1:], accumulate(blocks[:-1].sum(1, np.uint16)), strict=True):
+        block[0] += above
     for row in range(1, blocks.shape[1]):
         blocks[:, row] += blocks[:, row - 1]
     return pixels
@@ -63,9 +66,8 @@ def has_halves(file: Location) -> bool:
 
 def read_cell(file: Location, row: int, column: str = FULL) -> bytes:
     """From an object store, one request once the shard has been opened."""
-    footer = pq.read_metadata(pa.BufferReader(_footer(file)))
     with pa.OSFile(file.path) if file.is_local else nullcontext(_remote(file)) as stream:
-        shard = pq.ParquetFile(stream, metadata=footer, pre_buffer=False, page_checksum_verification=True)
+        shard = pq.ParquetFile(stream, metadata=_parsed(file), pre_buffer=False, page_checksum_verification=True)
         return shard.read_row_group(row, [column], use_threads=False)[0][0].as_py()
 
 
@@ -73,6 +75,11 @@ def read_cell(file: Location, row: int, column: str = FULL) -> bytes:
 def _remote(file: Location) -> pa.NativeFile:
     """It holds no connection, and Parquet reads it by position, so threads can share it."""
     return file.filesystem.open_input_file(file.path)
+
+
+@lru_cache(256)
+def _parsed(file: Location) -> pq.FileMetaData:
+    return pq.read_metadata(pa.BufferReader(_footer(file)))
 
 
 @cache

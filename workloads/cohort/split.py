@@ -20,11 +20,15 @@ NO_FINDING = -1
 class SplitSettings(Settings):
     """Shares of each centre's patients. The seed is not the study's, so runs over seeds share a test set."""
 
-    train: float = Field(0.7, ge=0, le=1)
-    validation: float = Field(0.1, ge=0, le=1)
-    test: float = Field(0.2, ge=0, le=1)
-    seed: int = 0
-    folds: int | None = Field(None, ge=2, le=20, description="Cross-validate within train and validation.")
+    train: float = Field(0.7, ge=0, le=1, description="The share of each centre's patients to train on.")
+    validation: float = Field(0.1, ge=0, le=1, description="The share that chooses the epoch and the thresholds.")
+    test: float = Field(0.2, ge=0, le=1, description="The share that the results are measured on.")
+    seed: int = Field(
+        0, description="Seeds the split. It is apart from `seed`, so that runs share their test patients."
+    )
+    folds: int | None = Field(
+        None, ge=2, le=20, description="Cross-validate the train and validation patients in so many folds."
+    )
 
     @model_validator(mode="after")
     def _add_up(self) -> Self:

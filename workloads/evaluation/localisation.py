@@ -14,6 +14,7 @@ from workloads.evaluation.sample import Sample
 GRID = 256  # lesions and maps are compared on this many cells a side
 POINT_RADIUS = 0.05  # of the image's side: how near a peak must be to a lesion drawn as a point
 REGION = 0.5  # of `heat`: a map marks the area where it is at least this high
+FINER = 9  # points to a cell's side, among which its peak is sought
 ALL = "all"
 
 
@@ -29,10 +30,20 @@ class Localisation:
     iou_chance: float | None = None  # of a region as large as the map's, scattered at random
 
 
-def peak(activation: np.ndarray) -> tuple[float, float]:
-    """The middle of the map's highest cell, as shares of the image's width and height."""
+def highest_cell(activation: np.ndarray) -> tuple[float, float]:
+    """Its middle, as shares of the image's width and height."""
     row, column = divmod(int(activation.argmax()), activation.shape[1])
     return (column + 0.5) / activation.shape[1], (row + 0.5) / activation.shape[0]
+
+
+def peak(activation: np.ndarray) -> tuple[float, float]:
+    """The highest point of the highest cell, by bicubic interpolation. A small lesion may hold no cell's middle."""
+    (x, y), (rows, columns) = highest_cell(activation), activation.shape
+    near = np.arange(-2, 3)
+    around = activation.take(int(y * rows) + near, 0, mode="clip").take(int(x * columns) + near, 1, mode="clip")
+    fine = cv2.resize(around.astype(np.float32), None, fx=FINER, fy=FINER, interpolation=cv2.INTER_CUBIC)
+    across, down = highest_cell(fine[2 * FINER : 3 * FINER, 2 * FINER : 3 * FINER])
+    return x + (across - 0.5) / columns, y + (down - 0.5) / rows
 
 
 def heat(activation: np.ndarray, width: int, height: int) -> np.ndarray:

@@ -67,7 +67,9 @@ class EvaluationSettings(Settings):
         description="Other rules for single findings or abnormal, as {pneumothorax: {sensitivity: 0.95}}.",
     )
     per_centre: bool = Field(False, description="Give each centre a calibration and thresholds of its own.")
-    resamples: int = Field(2000, ge=200, le=10_000, description="Resamples of patients behind an interval.")
+    resamples: int = Field(
+        2000, ge=200, le=10_000, description="How many bootstrap resamples of the patients an interval uses."
+    )
 
     def rule(self, finding: str) -> ThresholdRule:
         return self.thresholds.get(finding, self.threshold)

@@ -82,7 +82,7 @@ class Saver:
         self._writes.append(self._thread.submit(self._write, tensors, notes, list(self._writes)))
 
     def finish(self, state: State, network: Tensors) -> None:
-        """`network` gives the tensors that the state lacks: those of a frozen backbone."""
+        """`network` gives the tensors that the state lacks, such as a frozen backbone's."""
         self.wait()
         self._stage.history_file.write_json(asdict(state.history))  # a kill may have come just before this
         weights = safetensors.torch.save(snapshot(network | state.best))

@@ -24,7 +24,7 @@ from workloads.learning.crops import warp
 from workloads.learning.loss import label_loss, loss_function, map_loss
 from workloads.learning.memory import fit_to_memory
 from workloads.learning.micro_batches import cut
-from workloads.learning.network import Network, Output
+from workloads.learning.network import Network, Output, read_tensors
 from workloads.learning.optimiser import TRANSFORMER_GRADIENT_NORM, make_optimiser, trains_a_transformer
 from workloads.learning.sampling import Example
 from workloads.learning.stage import Stage
@@ -37,7 +37,7 @@ class Learner:
         self._stage, self._world = stage, world
         self.network = Network(stage.model, len(findings), None if stage.previous else stage.pretrained)
         if stage.previous:
-            self.network.load(stage.previous)
+            self.network.load(read_tensors(stage.previous))
         elif stage.pretrained and stage.parent_findings:
             self.network.take_heads(stage.pretrained, stage.parent_findings, findings)
         self.network.to(world.device)

@@ -110,7 +110,8 @@ class _Loop:
             self.saver.wait()
             raise
         self.require_finite(self.state.best)
-        self.world.on_leader(lambda: self.saver.finish(self.state, self.learner.network.state_dict()))
+        self.learner.network.note_drawn(self.sampler.taught)
+        self.world.on_leader(lambda: self.saver.finish(self.state, self.learner.network.tensors()))
 
     def train_epoch(self, number: int) -> Steps:
         totals = self.state.totals

@@ -1,7 +1,8 @@
 """A backbone with a 1 x 1 convolution on top, so one forward pass gives scores, maps and an embedding."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ SHARPNESS = 0.5  # of log-sum-exp pooling: near 0 it is the average, when large 
 SHADING_CELLS = 32  # to a side, so that shading means the same at any image size
 SHADING_REMOVED = 0.7  # the rest is left, since an effusion is broad too
 CONTRAST_GAIN = 2.5  # restores about the spread of ImageNet's inputs
+GUIDANCE = 2.0  # how strongly the maps of drawn findings shape the others
+DRAWN = "drawn"  # in a weights file, if any finding's map was taught by drawn lesions: which
 
 
 class Output(NamedTuple):
@@ -39,6 +42,8 @@ class Network(nn.Module):
         # Without a finer stage, each of the last cells scores its own four quarters.
         fine = findings if self.description.is_pyramid else 4 * findings
         self.fine_head = _scorer(channels[0], fine, spread=0) if settings.fine_map else None
+        self.drawn: Tensor | None
+        self.register_buffer(DRAWN, None, persistent=False)
         self.to(memory_format=torch.channels_last)
 
     def render(self, pixels: Tensor, crops: Tensor | None = None, side: int | None = None) -> Tensor:
@@ -74,7 +79,8 @@ class Network(nn.Module):
                 fine = self.fine_head(features[0].float())
                 fine = fine if self.description.is_pyramid else functional.pixel_shuffle(fine, 2)
                 maps = fine + functional.interpolate(maps, fine.shape[-2:], mode="bilinear")
-            return Output(self._pool(maps.flatten(2)), maps, last.mean((2, 3)))
+            shown = maps if self.training or self.drawn is None else guided(maps, self.drawn)
+            return Output(self._pool(maps.flatten(2)), shown, last.mean((2, 3)))
 
     def _pool(self, cells: Tensor) -> Tensor:
         if self.settings.pooling == "average":
@@ -86,14 +92,27 @@ class Network(nn.Module):
         with suppress(AttributeError, AssertionError):
             self.backbone.set_grad_checkpointing(enable)  # type: ignore[operator]
 
-    def load(self, file: Location) -> None:
-        self.load_state_dict(read_tensors(file))
+    def load(self, tensors: Mapping[str, Tensor]) -> Self:
+        self.load_state_dict({name: each for name, each in tensors.items() if name != DRAWN})
+        self.drawn = tensors.get(DRAWN)
+        return self
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The reverse of `load`."""
+        return self.state_dict() | ({} if self.drawn is None else {DRAWN: self.drawn})
+
+    def note_drawn(self, drawn: Sequence[bool]) -> None:
+        """These findings' maps are taught by drawn lesions, as are those that were before."""
+        if any(drawn):
+            now = torch.tensor(drawn, dtype=torch.float32, device=self.head.weight.device)
+            self.drawn = now if self.drawn is None else now.maximum(self.drawn)
 
     @torch.no_grad()
     def take_heads(self, parent: Location, theirs: Sequence[str], own: Sequence[str]) -> None:
         """Those of the findings that the parent also has. Of an ensemble, the first member's."""
         given = {key.removeprefix("members.0."): each for key, each in read_tensors(parent).items()}
-        for key, tensor in self.named_parameters():
+        self.drawn = torch.zeros(len(own)) if DRAWN in given else None
+        for key, tensor in self.tensors().items():
             if not key.startswith("backbone.") and key in given:
                 for finding in set(own) & set(theirs):
                     tensor.chunk(len(own))[own.index(finding)].copy_(
@@ -117,10 +136,24 @@ class Ensemble(nn.Module):
 
 def load_network(settings: ModelSettings, findings: int, file: Location) -> Network | Ensemble:
     tensors = read_tensors(file)
-    members = {key.split(".")[1] for key in tensors if key.startswith("members.")}
-    network = Ensemble([Network(settings, findings) for _ in members]) if members else Network(settings, findings)
-    network.load_state_dict(tensors)
-    return network
+    members = defaultdict[int, dict[str, Tensor]](dict)
+    for key in (key for key in tensors if key.startswith("members.")):
+        _, number, name = key.split(".", 2)
+        members[int(number)][name] = tensors[key]
+    networks = [Network(settings, findings).load(each) for each in [members[i] for i in sorted(members)] or [tensors]]
+    return Ensemble(networks) if members else networks[0]
+
+
+def guided(maps: Tensor, drawn: Tensor) -> Tensor:
+    """The maps of findings without drawn lesions, sharpened by the others'. The scores do not change.
+
+    Labels alone teach a vague blob, while drawn lesions teach what any lesion looks like. Each drawn finding's map is
+    added as far as it correlates with the vague one, so an enlarged heart is not pulled towards a nodule.
+    """
+    centred = maps.flatten(2) - maps.flatten(2).mean(2, keepdim=True)
+    unit = functional.normalize(centred, dim=2)
+    agreement = (unit @ unit.transpose(1, 2)).clamp_min(0) * (1 - drawn)[:, None] * drawn
+    return maps + GUIDANCE * (agreement @ centred).view_as(maps)
 
 
 def read_tensors(file: Location) -> dict[str, Tensor]:

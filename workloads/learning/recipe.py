@@ -61,9 +61,13 @@ class ModelSettings(Section):
         "imagenet",
         description="Where training starts: `imagenet` (its usual weights in timm), `rad-dino`, `none`, or a file.",
     )
-    image_size: int = Field(1024, ge=32, le=4096, description="The side of the square image.")
-    pooling: Literal["average", "log-sum-exp"] = Field(description="How a finding's map becomes its score.")
-    fine_map: bool = Field(description="Make the map twice as fine as the backbone's last features.")
+    image_size: int = Field(
+        1024, ge=32, le=4096, description="The side of the square image in pixels: a multiple of 16 or of 14."
+    )
+    pooling: Literal["average", "log-sum-exp"] = Field(
+        description="How a finding's map becomes its score: `log-sum-exp` or `average`."
+    )
+    fine_map: bool = Field(description="Give the map twice the resolution of the backbone's last features.")
     local_contrast: bool = Field(False, description="Damp the image's broad shading before the backbone sees it.")
     mask_text: bool = Field(False, description="Cover burned-in text in every image that the network sees.")
     normalisation: tuple[float, Annotated[float, Field(gt=0)]] | None = Field(
@@ -83,10 +87,17 @@ class ModelSettings(Section):
 
 
 class Schedule(Settings):
-    epochs: int = Field(ge=1, le=100_000, description="Passes over the stage's sample.")
-    learning_rate: float = Field(gt=0, description="The first rate under SGD, the peak under AdamW.")
-    batch_size: int = Field(ge=1, le=65_536, description="Images a step, over all workers.")
-    warm_up: float | None = Field(None, gt=0, lt=1, description="The share of the steps in which AdamW's rate rises.")
+    epochs: int = Field(ge=1, le=100_000, description="How many epochs the stage trains for.")
+    learning_rate: float = Field(gt=0, description="The peak learning rate of AdamW, or the first one of SGD.")
+    batch_size: int = Field(
+        ge=1,
+        le=65_536,
+        description="The global batch size, over all workers. Above 32, the default learning rate and warm-up grow "
+        "with its square root.",
+    )
+    warm_up: float | None = Field(
+        None, gt=0, lt=1, description="The share of the steps in which AdamW's learning rate rises. By default 0.1."
+    )
 
     def for_key(self) -> dict[str, Any]:
         return self.model_dump(exclude={"warm_up"} if self.warm_up in (None, WARM_UP) else None)
@@ -99,20 +110,32 @@ class TrainSettings(Section):
     centres: Literal["all"] | Annotated[tuple[str, ...], BeforeValidator(_one_or_more), Field(min_length=1)] = Field(
         "all", description="The centres to train and validate on. Every centre is tested."
     )
-    curriculum: bool = Field(True, description="Learn from patches around lesions before whole images.")
+    curriculum: bool = Field(
+        True, description="Learn from patches around lesions before whole images. `false` is the paper's baseline."
+    )
     patch: Schedule = Field(description="The patch stage.")
     whole: Schedule = Field(description="The whole-image stage.")
-    optimiser: Literal["sgd", "adamw"] = Field(description="The paper's SGD with decay, or AdamW in one cycle.")
+    optimiser: Literal["sgd", "adamw"] = Field(
+        description="`adamw` with warm-up and cosine decay, or the paper's `sgd`."
+    )
     sampling: Literal["all", "smallest"] = Field(
-        description="An epoch holds every image (twice if a lesion is drawn), or of each class as many as the smallest."
+        description="`all`: an epoch has every image, twice if a lesion is drawn. "
+        "`smallest`: every class is under-sampled to the smallest."
     )
     small_share: float = Field(
-        ge=0, lt=1, description="This share of the whole-image epochs comes first, at half and then 3/4 of the side."
+        ge=0,
+        lt=1,
+        description="Progressive resizing: the share of the whole-image epochs that use half, and then 3/4, of the "
+        "image size.",
     )
     zoom: float = Field(ge=0, le=0.5, description="Enlarge a training image by up to this share, or shrink it by 0.1.")
-    mirror: bool = Field(description="Mirror half of the training images.")
+    mirror: bool = Field(description="Mirror half of the training images. Turn it off for a finding that has a side.")
     transplant_share: float = Field(
-        0, ge=0, le=1, description="The chance that a whole image with no drawn lesion is offered another image's."
+        0,
+        ge=0,
+        le=1,
+        description="Copy-paste augmentation: the probability that an image without a drawn lesion receives one from "
+        "another image.",
     )
     augmentation: (
         Annotated[OwnFunction, PlainValidator(OwnFunction.find, json_schema_input_type=str), AsText] | None
@@ -120,13 +143,15 @@ class TrainSettings(Section):
         None,
         description="Your own `module:function`, which changes images and their masks after the usual augmentation.",
     )
-    keep: Literal["lowest-loss", "best-auc"] = Field(description="How validation chooses the epoch to keep.")
+    keep: Literal["lowest-loss", "best-auc"] = Field(
+        description="Which epoch to keep, by validation: `best-auc` or `lowest-loss`."
+    )
     images_per_pass: Auto | Annotated[int, Field(ge=1)] = Field(
         "auto",
         description="The micro-batch size. A worker's larger share of the batch uses gradient accumulation.",
     )
     compile: Auto | bool = Field("auto", description="Use torch.compile. `auto` does for long stages on CUDA.")
-    checkpoint_seconds: float = Field(120, ge=0, description="Time between checkpoints within an epoch.")
+    checkpoint_seconds: float = Field(120, ge=0, description="Seconds between checkpoints within an epoch.")
 
 
 class TrunkWeights(Settings):
@@ -139,17 +164,23 @@ class LossSettings(Section):
         "bce", description="The loss of one label: `bce`, `focal`, `asymmetric`, or your own `module:function`."
     )
     class_weights: dict[str, Weight] = Field(
-        {}, description="Scales a finding's whole loss in the whole-image stage; 1 where not given."
+        {}, description="By finding, a factor on its whole loss in the whole-image stage. It is 1 where not given."
     )
     positive_weights: Auto | dict[str, PositiveWeight] = Field(
         "auto",
-        description="Scales the loss of a finding's positive images in that stage; else `positive_weight`.",
+        description="By finding, a factor on the loss of its positive images. "
+        "`auto` uses `loss.positive_weight` for every finding.",
     )
-    positive_weight: PositiveWeight = Field(description="The positive weight of every other finding, and of patches.")
-    map_weight: Weight = Field(description="How strongly drawn lesions supervise the maps; 0 is not at all.")
+    positive_weight: PositiveWeight = Field(
+        description="The positive weight of findings that `positive_weights` does not name, and of all patches."
+    )
+    map_weight: Weight = Field(
+        description="The weight of the loss between the maps and the drawn lesions. 0 turns it off."
+    )
     trunk: TrunkWeights | None = Field(
         None,
-        description="Train the whole-image stage with these weights, and use the ones above only in a short branch "
+        description="Other `class_weights` and `positive_weights` for the whole-image stage. "
+        "The ones above then apply only in a short branch "
         "stage after it. `cxr tune` writes this.",
     )
 

@@ -3,7 +3,7 @@
 Guarantee: the list depends on the seed, the stage and the epoch alone: not on the workers, nor on a restart.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from workloads.cohort.store import Cohort
 from workloads.learning.crops import PATCH, Augmentation, Crop, patch_crop, whole_crop
 from workloads.learning.stage import BRANCH_SHARE, FEWEST_BRANCH_STEPS, Stage
 from workloads.learning.transplant import Donors, Transplant
+
+FEWEST_TO_TEACH = 5  # lesions
 
 
 class Example(NamedTuple):
@@ -34,7 +36,10 @@ class Sampler:
     def __init__(self, stage: Stage, cohort: Cohort) -> None:
         self._stage, self._findings = stage, cohort.findings
         training, validation = stage.cases(cohort, "train"), stage.cases(cohort, "validation")
-        self._drawn = {lesion.finding for case in training for lesion in case.lesions}
+        drawn = Counter(lesion.finding for case in training for lesion in case.lesions)
+        self._drawn = set(drawn)
+        # For each finding, whether drawn lesions teach its map.
+        self.taught = [bool(stage.loss.map_weight) and drawn[name] >= FEWEST_TO_TEACH for name in self._findings]
         self._augmentation = Augmentation(zoom_in=stage.train.zoom, mirror=stage.train.mirror)
         self._donors = Donors(training, _healthy(training))
         random = self._random(0)

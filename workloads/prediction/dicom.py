@@ -15,7 +15,7 @@ from pydicom.uid import generate_uid
 
 from workloads.cohort.radiograph.reasons import BAD_HEADER, quarantine_failures
 from workloads.cohort.radiograph.tags import without_warnings
-from workloads.evaluation.localisation import heat
+from workloads.evaluation.localisation import heat, highest_cell
 from workloads.evaluation.settings import ABNORMAL
 from workloads.fingerprint import fingerprint
 from workloads.prediction.reading import IDENTITY, PATIENT, STUDY
@@ -106,10 +106,11 @@ def _drawn(picture: np.ndarray, prediction: Prediction) -> np.ndarray:
     numbers, legend = defaultdict(list), []
     for number, (finding, cells) in enumerate(called.items(), 1):
         mark_peak(picture, cells)
-        numbers[prediction.peaks[finding]].append(str(number))
+        numbers[highest_cell(cells)].append((finding, str(number)))
         legend.append(f"{number}  {finding} ({prediction.probabilities[finding]:.0%})")
-    for (x, y), together in numbers.items():
-        _write(picture, ", ".join(together), x + line // 2, y + line // 2, line)
+    for together in numbers.values():
+        x, y = prediction.peaks[together[0][0]]
+        _write(picture, ", ".join(number for _, number in together), x + line // 2, y + line // 2, line)
     call = "Called abnormal" if prediction.positive[ABNORMAL] else "Not called abnormal"
     legend += [f"{call} ({prediction.probabilities[ABNORMAL]:.0%})", NOTICE]
     for row, text in enumerate(legend):  # over a shoulder: the lower corners are where effusions lie

@@ -8,7 +8,7 @@ import numpy as np
 
 from workloads.cohort.case import Case
 from workloads.cohort.store import Cohort
-from workloads.evaluation.localisation import peak
+from workloads.evaluation.localisation import highest_cell
 from workloads.evaluation.sample import Sample
 from workloads.report.charts import coloured
 from workloads.report.drawing import Chart, label, panel
@@ -27,7 +27,7 @@ def peak_chart(cohort: Cohort, sample: Sample, pictures: bool) -> Chart:
     for finding, name in enumerate(findings):
         called = sample.probabilities[:, finding] >= sample.thresholds[finding]
         cases = [np.flatnonzero(called & (sample.labels[:, finding] == truth)) for truth in CALLS.values()]
-        places = [Counter(peak(sample.map(case, finding)) for case in some.tolist()) for some in cases]
+        places = [Counter(highest_cell(sample.map(case, finding)) for case in some.tolist()) for some in cases]
         most = max((count for each in places for count in each.values()), default=1)
         counts = ", ".join(f"{call} {len(some):,}" for call, some in zip(CALLS, cases, strict=True))
         panels.append(axes := panel(f"{label(name)}\n{counts}", 3.5, left=0.2, right=0.26, bottom=0.1))

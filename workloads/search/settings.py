@@ -28,14 +28,16 @@ Dimension = Annotated[
 
 class TuneSettings(Settings):
     trials: int = Field(32, ge=1, le=2000, description="Trials in all. Raising it extends a finished search.")
-    minutes: float | None = Field(None, gt=0, description="After this long, the search pauses.")
+    minutes: float | None = Field(
+        None, gt=0, description="The search pauses after so many minutes. The same command resumes it."
+    )
     branches: bool = Field(True, description="Try most loss weights as short branches from the best whole training.")
     seeds: int = Field(3, ge=2, le=20, description="Fresh seeds on which a trial must beat the study's own settings.")
     objective: Literal["macro-auc", "worst-centre", "sensitivity"] = Field(
-        "macro-auc", description="What is maximised on validation images."
+        "macro-auc", description="What is maximised on validation images: `macro-auc`, `worst-centre` or `sensitivity`."
     )
-    finding: str | None = Field(None, description="Whose sensitivity, for that objective.")
-    specificity: float = Field(0.9, gt=0, lt=1, description="At which that sensitivity is measured.")
+    finding: str | None = Field(None, description="The finding whose sensitivity is maximised.")
+    specificity: float = Field(0.9, gt=0, lt=1, description="The specificity at which sensitivity is measured.")
     space: dict[str, Dimension] = Field(
         {},
         max_length=500,

@@ -5,6 +5,7 @@ import pytest
 
 from tests.workloads.evaluation.made import evaluated, make_cases, make_scores
 from workloads.cohort.case import Case, Lesion
+from workloads.evaluation.localisation import peak
 from workloads.evaluation.scores import Scores
 
 TOP_RIGHT = Lesion("a", 0.5, 0, 1, 0.25)
@@ -65,3 +66,11 @@ def test_aimless_maps_score_their_baseline():
     cases = make_cases("A", 900)
     metrics = evaluated(cases, make_scores(cases, aim=0)).metrics["A"]
     assert metrics["hit_rate_low/all"] < metrics["hit_rate_shuffled/all"] < metrics["hit_rate_high/all"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_peak_of_a_smooth_map_is_found_between_cells(seed):
+    x, y = np.random.default_rng(seed).uniform(0.15, 0.85, 2)
+    across, down = (np.arange(12) + 0.5) / 12, (np.arange(8)[:, None] + 0.5) / 8
+    found = peak(np.exp(-((across - x) ** 2 + (down - y) ** 2) / 0.05).astype(np.float16))
+    assert abs(found[0] - x) < 0.25 / 12 and abs(found[1] - y) < 0.25 / 8

@@ -12,7 +12,7 @@ from workloads.errors import Stopped
 from workloads.learning import hardware
 from workloads.learning.learner import Learner
 from workloads.learning.loop import train_stage
-from workloads.learning.network import Network
+from workloads.learning.network import Network, read_tensors
 from workloads.learning.scoring import score
 from workloads.learning.world import World
 
@@ -22,7 +22,7 @@ GPU = World(torch.device("cuda", 0))
 
 def scores_on(world, stage, cohort):
     network, test = Network(stage.model, 3), [case for case in cohort.cases if case.split == "test"]
-    network.load(stage.weights)
+    network.load(read_tensors(stage.weights))
     return label_matrix(test), score(network.to(world.device), cohort, test, world).logits
 
 

@@ -12,7 +12,7 @@ from workloads.learning import hardware
 from workloads.learning.batches import read_ahead
 from workloads.learning.learner import Learner
 from workloads.learning.loop import train_stage
-from workloads.learning.network import Network
+from workloads.learning.network import Network, read_tensors
 from workloads.learning.sampling import Sampler
 from workloads.learning.scoring import score
 from workloads.learning.validation import steady_auc
@@ -26,7 +26,7 @@ def train(stages, cohort, *listener):
 
 def scored(stage, cohort, cases):
     network = Network(stage.model, len(cohort.findings))
-    network.load(stage.weights)
+    network.load(read_tensors(stage.weights))
     return score(network, cohort, cases, ALONE)
 
 
@@ -148,3 +148,20 @@ def test_recognising_the_hospital_earns_nothing():
 def test_a_cell_with_two_positives_counts_for_little():
     labels = np.column_stack([np.arange(200) < 100, np.arange(200) < 2]).astype(float)
     assert steady_auc(np.repeat("A", 200), labels, labels * [1, -1]) > 0.84
+
+
+def test_the_weights_say_which_findings_were_drawn_and_that_changes_only_the_other_maps(cohort, tmp_path):
+    (stage,) = plan(cohort, tmp_path, curriculum=False, epochs=1)
+    train_stage(stage, cohort, ALONE)
+    network = Network(stage.model, 3).load(read_tensors(stage.weights)).eval()
+    assert network.drawn.tolist() == [1, 1, 0]
+    images = torch.randn(8, 1, 64, 64, generator=torch.Generator().manual_seed(0))
+    with_guidance, network.drawn = network(images), None
+    without = network(images)
+    assert torch.equal(with_guidance.logits, without.logits)
+    assert torch.equal(with_guidance.maps[:, :2], without.maps[:, :2])
+    assert not torch.equal(with_guidance.maps[:, 2], without.maps[:, 2])
+
+    child = Network(stage.model, 3)
+    child.take_heads(stage.weights, cohort.findings, ("new", "striped", "dark"))
+    assert child.drawn.tolist() == [0, 0, 1]

@@ -7,7 +7,7 @@ import timm
 import torch
 
 from workloads.errors import InputError
-from workloads.learning.network import Network
+from workloads.learning.network import Network, guided
 from workloads.learning.recipe import ModelSettings
 from workloads.storage import Location
 
@@ -84,3 +84,15 @@ def test_a_weights_file_runs_no_code(tmp_path):
 def test_an_unfit_backbone_is_named(name, message):
     with pytest.raises(InputError, match=message):
         network(backbone=name)
+
+
+def test_a_vague_map_moves_to_the_lesion_that_a_drawn_map_finds_in_it_and_an_unrelated_one_stays():
+    steps = torch.arange(16.0)
+
+    def blob(x, y, width):
+        return torch.exp(-((steps - x) ** 2 + (steps[:, None] - y) ** 2) / width**2)
+
+    maps = torch.stack([6 * blob(4, 5, 1.5), blob(7, 6, 5), blob(13, 13, 2)])[None]
+    shown = guided(maps, torch.tensor([1.0, 0, 0]))
+    assert divmod(int(shown[0, 1].argmax()), 16) == (5, 4)
+    assert torch.equal(shown[0, ::2], maps[0, ::2])
