@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from functools import cache, lru_cache
 from itertools import accumulate
 
-import cv2
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,10 +29,10 @@ def encode(pixels: np.ndarray) -> bytes:
 
 def decode(cell: bytes, size: int) -> np.ndarray:
     low, high = np.frombuffer(pa.decompress(cell, 2 * size * size, "zstd"), np.uint8).reshape(2, size, size)
-    pixels = cv2.merge([low, high]).view("<u2")[..., 0]
-    signs = np.negative(pixels & 1)
+    pixels = np.multiply(high, 256, dtype=np.uint16)
+    pixels |= low
     pixels >>= 1
-    pixels ^= signs
+    pixels.view(np.int16)[:] ^= -(low & 1).view(np.int8)
     # cumsum would walk down each column in turn, and a loop over the rows would take the GIL for each of them.
     blocks = pixels.reshape(-1, math.gcd(size, BLOCK_ROWS), size)
     for block, above in zip(blocks[1:], accumulate(blocks[:-1].sum(1, np.uint16)), strict=True):

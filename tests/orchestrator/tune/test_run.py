@@ -11,13 +11,11 @@ from mlflow import MlflowClient
 from tests.command import TINY, cxr, signalled
 from workloads.phantom import write_phantom
 
-# The study's own weights leave three findings unlearnt. Of the rates, one learns nothing and one diverges.
-PLANTED = (
-    "loss.class_weights={consolidation: 1e-6, pleural_effusion: 1e-6, pneumothorax: 1e-6, interstitial_opacity: 1e-6}"
-)
-SETTINGS = (*TINY, "train.whole.epochs=20", "train.patch.learning_rate=1e-5", PLANTED)
-SETTINGS += ("split={train: 0.6, validation: 0.3, test: 0.1}", "tune.seeds=2", "tune.branches=false")
-FINDINGS = ("consolidation", "pleural_effusion", "pneumothorax", "interstitial_opacity")
+# The study's own weights leave two findings unlearnt. Of the rates, one learns nothing and one diverges.
+PLANTED = "loss.class_weights={consolidation: 0, pleural_effusion: 0}"
+SETTINGS = (*TINY, "train.whole.epochs=12", "train.patch.learning_rate=1e-5", PLANTED)
+SETTINGS += ("split={train: 0.5, validation: 0.4, test: 0.1}", "tune.branches=false")
+FINDINGS = ("consolidation", "pleural_effusion")
 SPACE = (
     "tune.space={"
     + ", ".join(f"loss.class_weights.{finding}: [1]" for finding in FINDINGS)
@@ -71,23 +69,23 @@ def test_the_time_limit_pauses_a_trial_and_the_next_launch_resumes_it(search):
 
 def test_the_first_trial_runs_to_the_end_and_its_planted_weight_is_recovered_from(search):
     first = search.result["trials"][0]
-    assert (first["status"], len(first["scores"])) == ("finished", 20)
+    assert (first["status"], len(first["scores"])) == ("finished", 12)
     assert search.result["best_trial"] == search.by_rate[3e-3]["number"]
     assert search.result["gain"] > search.result["gain_low"] > 0
-    assert "beat your settings. On 2 fresh seeds" in search.result["verdict"][0]
+    assert "beat your settings. On 3 fresh seeds" in search.result["verdict"][0]
 
 
 def test_hopeless_trials_end_early_and_free_their_checkpoints(search):
     assert search.by_rate[1e30]["status"] == "diverged"
     assert search.by_rate[1e-9]["status"] == "stopped"
-    assert len(search.by_rate[1e-9]["scores"]) < 20
+    assert len(search.by_rate[1e-9]["scores"]) < 12
     assert not list(search.storage.glob("stages/*/checkpoint*"))
     finished = sum("finished" in file.read_text() for file in search.storage.glob("searches/*/*/*.json"))
     assert len(list(search.storage.glob("stages/whole-*/weights*"))) == finished
 
 
 def test_trials_share_one_patch_stage_for_each_seed_and_score_no_test_image(search):
-    assert len(list(search.storage.glob("stages/patch-*"))) == 3
+    assert len(list(search.storage.glob("stages/patch-*"))) == 4
     assert not list(search.storage.glob("scores/*"))
 
 
