@@ -135,6 +135,8 @@ def _conclude(search: Search) -> SearchResult:
     trunks = {trial.trunk for trial in found.comparable}
     kept = [each for each in trials if each.number in (0, found.best.number, *trunks)]
     kept += [each for each in repeats if each.number in (0, found.best.number) and each.status == "finished"]
+    if confirmation.wanted or unfinished(trials):  # it will go on from any of them
+        kept = [each for each in (*trials, *repeats) if each.status == "finished"]
     jobs = [search.job(trial) for trial in (*kept, *unfinished([*trials, *repeats]))]
     keep_for(search.folder, (place for job in jobs for place in (job.cohort, *(stage.folder for stage in job.stages))))
     return found

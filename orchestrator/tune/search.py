@@ -52,17 +52,19 @@ class Search:
         study, tune = self.study, self.study.tune
         findings = sorted(study.findings, key=lambda finding: finding != tune.finding)
         # The paper keeps its weights for the whole stage, and a head alone trains in seconds.
-        branches = tune.branches and study.recipe != "paper" and not study.model.freeze
+        recipes, frozen = (_choices(self.space, key) for key in ("recipe", "model.freeze"))
+        branches = tune.branches and "paper" not in (study.recipe, *recipes) and not any((study.model.freeze, *frozen))
         return Planner(self.space, tune.trials, study.seed, findings, branches)
 
     def study_of(self, trial: Trial) -> Study:
         values: dict[str, Any] = dict(trial.values)
         if trial.trunk is not None:
             trunk = vary(self.tree, load_trial(self.folder, trial.trunk).values)
-            values["loss.trunk"] = trunk.loss.for_trunk().model_dump(include=set(TrunkWeights.model_fields))
+            values["loss.trunk"] = trunk.loss.model_dump(include=set(TrunkWeights.model_fields))
         if trial.repeat:  # as `cxr compare` counts seeds, so that it finds this training done
-            tried = {each.values.get("seed") for each in load_trials(self.folder)} if "seed" in values else ()
-            fresh = (seed for seed in count(self.study.seed + 1) if seed not in tried)
+            searched = self.space.dimensions.get("seed", ())
+            first = max(self.study.seed, round(searched.high) if isinstance(searched, Range) else 0) + 1
+            fresh = (seed for seed in count(first) if seed not in _choices(self.space, "seed"))
             values["seed"] = next(islice(fresh, trial.repeat - 1, None)) % 2**32
         return vary(self.tree, values)
 
@@ -128,6 +130,10 @@ def open_search(study: Study, tree: Tree, space: Space, ingested: Iterable[Cohor
 
 def space_of(study: Study, tree: Tree) -> Space:
     """The study's space, with each value typed and each bound checked as a setting."""
+    if study.loss.trunk:
+        raise InputError(
+            "loss.trunk: a search trains its own trunks. To search around these weights, add loss.trunk=null."
+        )
     dimensions = study.tune.space or default_space(study.findings, study.train, study.loss)
     typed = {key: _typed(study, tree, key, dimension) for key, dimension in dimensions.items()}
     weighed = tuple(finding for finding in study.findings if study.loss.weights_of(finding)[0])

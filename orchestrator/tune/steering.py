@@ -17,7 +17,8 @@ from orchestrator.cluster.gauges import export_trials
 from orchestrator.cluster.resources import Workers
 from orchestrator.tune.search import Search
 from orchestrator.tune.trial import Assignment
-from workloads.search.trial import FIRST_RUNG, Trial, load_trials
+from workloads.search.trial import FIRST_RUNG, Trial, load_trials, unfinished
+from workloads.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -31,21 +32,28 @@ class Proposer(Searcher):
         super().__init__("objective", "max")
         self._search, self._waiting, self._workers, self._deadline = search, waiting, workers, deadline
         self._running: dict[str, Trial] = {}
-        self._has_begun = self._is_stalled = False
+        self._stages: dict[str, Location] = {}
+        self._has_begun = self._is_stalled = False  # stalled: until a running trial ends
 
     def suggest(self, trial_id: str) -> Any:
         """Tune asks again and again while this answers None."""
         search = self._search
         if time.time() > self._deadline and self._has_begun:
             return Searcher.FINISHED
-        trial = self._waiting.pop(0) if self._waiting else None if self._is_stalled else search.next_trial()
-        if not trial:
+        if self._is_stalled:
+            return None
+        if not (trial := self._waiting.pop(0) if self._waiting else search.next_trial()):
             self._is_stalled = True
             return None if self._running else Searcher.FINISHED
-        self._has_begun = True
+        # Tune keeps a stopped trial's actor, and so its lease, for the next trial. One that waited for it would hang.
+        job = search.job(trial)
+        if any(self._stages[key] == job.stages[-1].folder for key, each in self._running.items() if each.competes):
+            self._waiting.insert(0, trial)
+            self._is_stalled = True
+            return None
+        self._has_begun, self._stages[trial_id] = True, job.stages[-1].folder
         self._note(trial_id, replace(trial, status="running"))
-        given = Assignment(trial, search.job(trial), self._workers, search.objective, search.folder, self._deadline)
-        return {"assignment": given}
+        return {"assignment": Assignment(trial, job, self._workers, search.objective, search.folder, self._deadline)}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._note(trial_id, result["trial"])
@@ -81,6 +89,9 @@ class Halving(ASHAScheduler):
     def __init__(self, trials: list[Trial]) -> None:
         super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
         self._epochs_told, self._own_percent = Counter[str](), 100.0
+        self._passed = Counter(
+            {trial.number: len(trial.scores) for trial in unfinished(trials)}
+        )  # are not judged again
         for trial in trials:
             if trial.status in ("finished", "stopped"):
                 earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")
@@ -99,7 +110,8 @@ class Halving(ASHAScheduler):
             if (percent := 100 * epoch / ours.epochs) <= self._own_percent:
                 self._epochs_told[trial.trial_id] = epoch
                 told = {"percent": percent, "objective": ours.scores[epoch - 1]}  # the epochs may be searched too
-                behind |= super().on_trial_result(tune_controller, trial, told) == self.STOP
+                verdict = super().on_trial_result(tune_controller, trial, told)
+                behind |= verdict == self.STOP and epoch > self._passed[ours.number]
         return self.STOP if behind and ours.number and len(ours.scores) < ours.epochs else self.CONTINUE
 
     def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:

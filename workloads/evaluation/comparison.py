@@ -110,6 +110,14 @@ class Comparison:
             notes.append("The arms' maps have different grids. A coarser one can miss a small lesion by that alone.")
         if outside := [arm.name for arm in self.arms if not all(run.scores.has_maps for run in arm.runs)]:
             notes.append(f"For {listed(outside)}, a table of scores, it cannot be checked whom the system learnt from.")
+        transplanting = (
+            run for arm in self.arms for run in arm.runs if float(run.settings.get("train.transplant_share", 0))
+        )
+        if (
+            len({each.aligned_transplants for run in transplanting for each in run.histories if each.stage == "whole"})
+            > 1
+        ):
+            notes.append("Release 0.1 trained some of these runs, and did not align transplants. That differs too.")
         if self.disputed:
             notes.append(f"Left out, since the runs' cohorts disagree: {counted(self.disputed, 'label')}.")
         return notes

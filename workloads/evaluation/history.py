@@ -52,6 +52,7 @@ class History:
     epochs: tuple[Epoch, ...] = ()
     best_epoch: int | None = None  # the number of the epoch whose weights were kept
     frozen_batch_norm: bool = False  # a pass held too few images to take statistics from
+    aligned_transplants: bool = False  # they are not in stages that release 0.1 began
 
     @staticmethod
     def read(file: Location) -> "History | None":

@@ -85,7 +85,9 @@ class _Loop:
         self.learner = Learner(stage, cohort.findings, world, self.sampler.steps)
         self.features = Features(self.learner.network, cohort) if stage.model.freeze else None
         self.learner.unflatten = self.features.unflatten if self.features else None
-        self.state = load_state(stage) or State(History(stage.name, hardware.describe(world.device)))
+        self.state = load_state(stage) or State(
+            History(stage.name, hardware.describe(world.device), aligned_transplants=True)
+        )
         if self.learner.micro_batches.batch_norm == "frozen":
             self.state.history = replace(self.state.history, frozen_batch_norm=True)
         if self.state.learner:

@@ -49,9 +49,9 @@ class Planner:
         if trunk.status != "finished":
             return None
         branches = [trial for trial in trials if trial.trunk == trunk.number]
-        control = branches[0] if branches else Trial(len(trials), trunk.values, trunk=trunk.number)
-        if control.values == trunk.values and (probe := self._probe(trials, control, self.count - self.trunks)):
-            return probe if branches else control
+        control = Trial(len(trials), trunk.values, trunk=trunk.number)
+        if probe := self._probe(trials, control, self.count - self.trunks):
+            return probe if any(branch.values == trunk.values for branch in branches) else control
         values = self.space.of_weights(trunk.values).propose([trunk, *branches], self.seed + 1, others=trials)
         return None if values is None else Trial(len(trials), values, trunk=trunk.number)
 

@@ -64,7 +64,7 @@ class SearchResult:
             ]
         if own.status != "finished":
             return [f"Your own settings {own.status}, so there is no gain to state.", ranking, _QUOTE]
-        if len(self.trials) == 1:
+        if len(self.trials) == 1 and not confirmation.wanted:
             return [f"Only your own settings were tried. Their validation {self.objective} is {own.score:.3f}."]
         if confirmation.wanted:
             return ["The search has not finished, so nothing is confirmed. The same command resumes it.", ranking]

@@ -107,8 +107,10 @@ def _distribution(dimension: Dimension, own: Value) -> BaseDistribution:
     return FloatDistribution(dimension.low, dimension.high, dimension.log)
 
 
-def _nearest(dimension: Dimension, value: Value) -> Value | None:
+def _nearest(dimension: Dimension, value: Value | None) -> Value | None:
     """Optuna takes only values from the space, and the study's own or a rescaled weight may lie outside."""
+    if value is None:  # the study leaves it unset
+        return None
     if isinstance(dimension, Range):
         return type(value)(min(max(float(value), dimension.low), dimension.high))
     return value if value in dimension else None

@@ -1,6 +1,6 @@
 """One trial of a search, as the storage keeps it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from io import BytesIO
 from math import ceil
@@ -92,9 +92,9 @@ def unfinished(trials: Iterable[Trial]) -> list[Trial]:
     return [trial for trial in trials if trial.status in ("running", "paused", "failed")]
 
 
-def control_of(probe: Trial, trials: Iterable[Trial]) -> Trial:
-    """The trial that is like this one but for the weights that it raises: the first of its kind."""
-    return next(trial for trial in trials if trial.trunk == probe.trunk)
+def control_of(probe: Trial, trials: Sequence[Trial]) -> Trial:
+    """The trial that is like this one but for the weights that it raises: a branch that changes none, or trial 0."""
+    return next(each for each in trials if each.trunk == probe.trunk and each.values == trials[probe.trunk or 0].values)
 
 
 def public_values(trial: Trial) -> dict[str, str]:

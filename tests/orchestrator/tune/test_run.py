@@ -114,6 +114,7 @@ def test_the_best_study_file_runs_as_it_is_and_trains_nothing(search):
         ("tune.space.train.images_per_pass={low: 4, high: 16}", "list of values"),
         ("tune.space.model.weights=[none, absent.pth]", "absent.pth"),
         ("tune.space.loss.trunk.positive_weights=[auto]", "cannot be searched"),
+        ("loss.trunk={}", "loss.trunk=null"),
         ("train.workers=4000", "train.workers"),
     ],
 )

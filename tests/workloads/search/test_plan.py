@@ -60,3 +60,5 @@ def test_an_extended_search_adds_trunks_and_keeps_what_it_has():
     extended = planned(25, trials=first)
     assert extended[:9] == first
     assert sum(trial.trunk is None for trial in extended) == 5
+    late = planned(16, trials=planned(4))
+    assert [control_of(trial, late).values == late[trial.trunk].values for trial in late if trial.raises] == [True] * 3

@@ -66,6 +66,11 @@ def test_whole_numbers_and_choices_outside_the_studys_own_value():
     assert space.propose(search(space, 5, lambda values: 0.5), 0) is None
 
 
+def test_a_setting_that_the_study_leaves_unset_can_be_searched():
+    space = Space({"warm_up": Range(low=0.1, high=0.3)}, {"warm_up": None}, ())
+    assert all(0.1 <= trial.values["warm_up"] <= 0.3 for trial in search(space, 3, lambda values: 0.5)[1:])
+
+
 def test_only_a_finished_trial_wins_and_a_diverged_one_is_last():
     trials = [
         Trial(n, {}, status, 2, [score])
