@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.filesize import decimal
 
-from orchestrator.check.study import STORED_BYTES_A_PIXEL, Result, run_checks
+from orchestrator.check.probe import nearest_existing
+from orchestrator.check.study import Result, run_checks, sheet_reader
 from orchestrator.clock import spell
 from orchestrator.cluster import runtime
 from orchestrator.cluster.resources import Load, Workers, cluster_nodes, plan_side_by_side, plan_workers
@@ -21,7 +22,7 @@ from workloads.cohort.case import SPLITS, Case, Lesion
 from workloads.cohort.decode import FileGroup, seconds_to_decode
 from workloads.cohort.inventory import Inventory
 from workloads.cohort.shard import HALVED_FROM
-from workloads.cohort.sheets import Sheets, read_sheets
+from workloads.cohort.sheets import Sheets
 from workloads.cohort.sheets.matching import bare_name
 from workloads.cohort.sheets.words import LATERAL
 from workloads.cohort.store import Address, Cohort
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SAMPLE = 4000  # rows of the sheets stand for the rest
+STORED_BYTES_A_PIXEL = 0.9
 FIXED_SECONDS = 30  # starting Ray and the workers, evaluating, and recording
 HEAD_SECONDS = 0.0005  # for an image whose features are cached
 INGEST_SECONDS = 8  # starting Ray Data, and the contact sheets
@@ -54,7 +56,8 @@ class Estimate:
     def __str__(self) -> str:
         disk = f"{decimal(self.disk_bytes)} of storage"
         if self.seconds is None:
-            return f"A run needs about {disk}. Its time is unknown, since the cluster has no room to time a step now."
+            unknown = "Its time is unknown, since the cluster has no room to time a step now."
+            return f"A run needs about {disk}. {unknown} {self.advice}".strip()
         return f"A run needs about {spell(self.seconds)} on {self.workers}, and {disk}. {self.advice}".strip()
 
 
@@ -77,7 +80,7 @@ def estimate(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[st
     pictures = sum(len(group.files) for group in new) * size**2 * (1.25 if size >= HALVED_FROM else 1)
     disk = STORED_BYTES_A_PIXEL * pictures + 4 * scored * len(study.findings) * (size / 16) ** 2  # and the maps
     if (speed := _timed_on(workers, stages, study.findings)) is None:
-        return Estimate(None, int(disk), str(workers))
+        return Estimate(None, int(disk), str(workers), _room(study, disk))
     decoding = sum(len(group.files) * seconds_to_decode(group, DECODING_SECONDS) for group in new)
     epochs = [epoch for stage in stages for epoch in epochs_of(stage, cohort, scale)]
     images, folds = scale * len(cohort.cases), study.split.folds or 1
@@ -89,16 +92,16 @@ def estimate(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[st
     seconds += FIXED_SECONDS * -(-folds // at_once)
     seconds += INGEST_SECONDS * bool(new) + decoding / sum(node.cpus for node in nodes)
     disk += folds * COPIES_OF_THE_WEIGHTS * 4 * speed.parameters
-    advice = "" if workers.gpu else _advice(study, seconds)
+    advice = _room(study, disk) + ("" if workers.gpu else _advice(study, seconds))
     return Estimate(seconds, int(disk), f"{workers} ({speed.device})", advice)
 
 
 def check_and_estimate(study: Study) -> tuple[list[Result], Estimate | None]:
     """Only a study without errors has an estimate."""
-    results = run_checks(study)
+    results = run_checks(study, read := sheet_reader(study))
     if any(result.level == "error" for result in results):
         return results, None
-    sheets = {name: read_sheets(name, centre, study.findings) for name, centre in study.centres.items()}
+    sheets = {name: read(name) for name in study.centres}
     try:
         found = estimate(study, sheets, {name: take_inventory(study, name) for name in study.centres})
     except (CxrError, OSError) as error:
@@ -113,6 +116,12 @@ def announce(study: Study, sheets: Mapping[str, Sheets], inventories: Mapping[st
 
 def cohort_for_training(study: Study) -> Cohort:
     return ingest(study, first=announce).cohort
+
+
+def _room(study: Study, needed: float) -> str:
+    if study.storage.is_local and needed > (free := shutil.disk_usage(nearest_existing(study.storage).path).free):
+        return f"Only {decimal(free)} is free. Use `cxr clean`, or choose another storage. "
+    return ""
 
 
 def _advice(study: Study, seconds: float) -> str:

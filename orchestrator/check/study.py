@@ -1,12 +1,12 @@
 """What would go wrong with a study, found without starting a Ray or leaving anything in the storage."""
 
-import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from orchestrator.check.preflight import Level, Remarks, check_network, check_nodes, check_tracking, check_workers
-from orchestrator.check.probe import nearest_existing, probe_file
+from orchestrator.check.probe import probe_file
 from orchestrator.ingest.run import take_inventory
 from orchestrator.study import Study
 from workloads.cohort.assemble import NO_ROW, SHARED_PICTURE, as_source, assemble
@@ -25,7 +25,8 @@ from workloads.storage import Entry
 
 SAMPLE_FILES = (8, 300)  # the least and most of a centre's new files that are read
 SAMPLE_BYTES = 64 * 2**20
-STORED_BYTES_A_PIXEL = 0.9
+
+Reader = Callable[[str], Sheets]  # by centre
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,23 @@ class Result:
     message: str
 
 
-def run_checks(study: Study) -> list[Result]:
-    return [Result(name, level, message) for name, check in CHECKS.items() for level, message in _caught(check(study))]
+def sheet_reader(study: Study) -> Reader:
+    """It reads a centre's sheets once."""
+    return cache(lambda name: read_sheets(name, study.centres[name], study.findings))
+
+
+def run_checks(study: Study, read: Reader | None = None) -> list[Result]:
+    read = read or sheet_reader(study)
+    checks = {
+        "storage": _storage(study),
+        "sheets": _sheets(study, read),
+        "images": (remark for name in study.centres for remark in _caught(_images(study, name, read))),
+        "network": check_network(study),
+        "nodes": check_nodes(study),
+        "workers": check_workers(study),
+        "tracking": check_tracking(study),
+    }
+    return [Result(name, level, message) for name, remarks in checks.items() for level, message in _caught(remarks)]
 
 
 def _caught(remarks: Remarks) -> Remarks:
@@ -63,12 +79,12 @@ def _storage(study: Study) -> Remarks:
         yield "ok", f"{study.storage} can be written"
 
 
-def _sheets(study: Study) -> Remarks:
+def _sheets(study: Study, read: Reader) -> Remarks:
     trainable = Counter[str]()
     complete = True
-    for name, centre in study.centres.items():
+    for name in study.centres:
         try:
-            sheets = read_sheets(name, centre, study.findings)
+            sheets = read(name)
         except (CxrError, OSError) as error:
             complete = False
             yield "error", _message(error)
@@ -84,15 +100,9 @@ def _sheets(study: Study) -> Remarks:
         yield "warning", f"no training centre has a positive for {', '.join(never)}, so it cannot be learnt"
 
 
-def _images(study: Study) -> Remarks:
-    for name in study.centres:
-        yield from _caught(_centre_images(study, name))
-
-
-def _centre_images(study: Study, name: str) -> Remarks:
+def _images(study: Study, name: str, read: Reader) -> Remarks:
     inventory = take_inventory(study, name)
-    new = inventory.unread()
-    readings = read_isolated(FileGroup(inventory.ledger, _sample(new)))
+    readings = read_isolated(FileGroup(inventory.ledger, _sample(inventory.unread())))
     nowhere = {each.image_id: Address("", 0) for each in readings.values() if isinstance(each, Coded)}
     inventory.add(as_records(readings, nowhere))
     records = inventory.records()
@@ -111,9 +121,8 @@ def _centre_images(study: Study, name: str) -> Remarks:
         yield "warning", f"{name}: {count:,} of those read are quarantined: {reason}"
     for doubt, count in doubts.most_common():
         yield "warning", f"{name}: {count:,} of those read are refused: {doubt}"
-    yield from _room(study, name, len(new))
     try:
-        sheets = read_sheets(name, study.centres[name], study.findings)
+        sheets = read(name)
     except (CxrError, OSError):
         return  # the check of the sheets has said why
     yield from _estimate(inventory, sheets) if inventory.unread() else _rehearse(study, inventory, sheets)
@@ -123,16 +132,6 @@ def _sample(files: Sequence[Entry]) -> tuple[Entry, ...]:
     least, most = SAMPLE_FILES
     shuffled = sorted(files, key=lambda file: fingerprint(file.path))[:most]
     return within(tuple(shuffled), SAMPLE_BYTES, least)
-
-
-def _room(study: Study, name: str, new_files: int) -> Remarks:
-    if study.storage.is_local:
-        free = shutil.disk_usage(nearest_existing(study.storage).path).free
-        if (needed := new_files * study.model.image_size**2 * STORED_BYTES_A_PIXEL) > free:
-            yield (
-                "warning",
-                f"{name} needs about {needed / 1e9:.1f} GB of storage, and {free / 1e9:.1f} GB is free",
-            )
 
 
 def _rehearse(study: Study, inventory: Inventory, sheets: Sheets) -> Remarks:
@@ -162,14 +161,3 @@ def _estimate(inventory: Inventory, sheets: Sheets) -> Remarks:
         yield "warning", f"{name}: {lacking:,} of the {len(sound):,} radiographs read have no row of labels"
     if any(file.path in matched.annotations for file in unread):  # the rows go by path, so all could be matched
         yield from (("warning", f"{name}: {describe_problem(p)}") for p in merge_problems(matched.problems))
-
-
-CHECKS: dict[str, Callable[[Study], Remarks]] = {
-    "storage": _storage,
-    "sheets": _sheets,
-    "images": _images,
-    "network": check_network,
-    "nodes": check_nodes,
-    "workers": check_workers,
-    "tracking": check_tracking,
-}

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from orchestrator.check import estimate
@@ -40,3 +42,10 @@ def test_a_network_that_cannot_fit_in_memory_is_an_error(site, monkeypatch):
     results, found = check_and_estimate(site.study(*TINY_NETWORK))
     assert found is None
     assert (results[-1].level, "does not fit" in results[-1].message) == ("error", True)
+
+
+def test_too_little_disk_is_a_warning(site, monkeypatch):
+    monkeypatch.setattr(estimate, "_timed_on", lambda *arguments: Speed("CPU", 1, 0, {32: 0.1}, 0, 0))
+    monkeypatch.setattr(estimate.shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    results, _ = check_and_estimate(site.study(*TINY_NETWORK))
+    assert (results[-1].level, "Only 1.0 kB is free" in results[-1].message) == ("warning", True)
