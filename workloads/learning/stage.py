@@ -30,7 +30,7 @@ METHOD_VERSION = 1  # raised when the same settings would train other weights, a
 SMALL_SIDES = (1 / 2, 1 / 2, 3 / 4)  # of the full side, for each third of the small epochs
 SMALLEST_SIDE = 128
 # A branch takes this share of the whole-image stage's steps, at this share of its learning rate.
-BRANCH_SHARE, BRANCH_RATE, FEWEST_BRANCH_STEPS = 0.05, 0.2, 30
+BRANCH_SHARE, BRANCH_RATE, FEWEST_BRANCH_STEPS = 0.05, 0.1, 30
 
 Name = Literal["patch", "whole", "branch"]
 
