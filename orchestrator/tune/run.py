@@ -26,9 +26,9 @@ from orchestrator.tune.search import Search, open_search, space_of, studies_by_s
 from orchestrator.tune.trial import TrialRunner, free_storage
 from workloads.errors import CxrError
 from workloads.report.search import render_search
+from workloads.search.effects import weight_effects
 from workloads.search.result import SearchResult
 from workloads.search.trial import Trial, control_of, load_trials, ranked, unfinished
-from workloads.search.weights import weight_effects
 from workloads.storage import Location
 
 log = logging.getLogger(__name__)

@@ -77,7 +77,7 @@ class Comparison:
         """Plain sentences, by arm and centre."""
         grouped = groupby(self.contrasts, lambda contrast: (contrast.arm, contrast.centre))
         return {
-            (arm, centre): [SAME_MODELS] if self._is_the_reference(arm) else contrast_verdict(list(contrasts))
+            (arm, centre): [SAME_MODELS] * self._is_the_reference(arm) + contrast_verdict(list(contrasts))
             for (arm, centre), contrasts in grouped
         }
 

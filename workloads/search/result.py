@@ -8,9 +8,9 @@ import numpy as np
 
 from workloads.evaluation.wording import counted, with_interval
 from workloads.search.confirmation import Confirmation, Finalist
+from workloads.search.effects import Effects
 from workloads.search.settings import Dimension, Range
 from workloads.search.trial import Trial, ranked
-from workloads.search.weights import Effects
 
 FEWEST_TO_JUDGE = 8  # trials
 _QUOTE = "Scores on validation images are optimistic. Only the test split, by `cxr run`, gives a figure to quote."

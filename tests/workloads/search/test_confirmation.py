@@ -7,10 +7,10 @@ from benchmarks.confirmation import simulate
 from tests.workloads.evaluation.made import make_cases
 from workloads.search import estimates
 from workloads.search.confirmation import confirm
+from workloads.search.effects import weight_effects
 from workloads.search.objective import Objective
 from workloads.search.settings import TuneSettings
 from workloads.search.trial import Trial
-from workloads.search.weights import weight_effects
 
 FINDINGS = ("a", "b")
 
