@@ -115,9 +115,9 @@ def test_fine_tuning_keeps_the_backbone_and_each_head_by_name(cohort, tmp_path, 
     child = replace(stage, pretrained=stage.weights, parent_findings=cohort.findings)
     images, findings = torch.randn(2, 1, 64, 64), ["striped", "new", "bright", "other"]
     networks = load_network(stage.model, 3, stage.weights), Learner(child, findings, ALONE, 1).network
-    for network in networks:
-        network.drawn = None  # each head's own map: the child lacks a finding that sharpens the parent's
-    before, after = (network.eval()(images).maps.detach() for network in networks)
+    for each in networks:
+        each.drawn = None  # each head's own map: the child lacks a finding that sharpens the parent's
+    before, after = (each.eval()(images).maps.detach() for each in networks)
     assert np.allclose(after[:, [0, 2]], before[:, [2, 0]], atol=1e-5)
     larger = replace(child, model=child.model.model_copy(update={"image_size": 96}))
     assert Learner(larger, findings, ALONE, 1).network(torch.randn(2, 1, 96, 96)).logits.shape == (2, 4)
