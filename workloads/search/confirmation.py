@@ -1,7 +1,7 @@
 """The best few trials against the study's own settings, on seeds that had no say in choosing them.
 
 Guarantee: a trial wins only if its 95% interval, over fresh seeds and validation patients, lies above zero. A trial
-is dropped early only for being too far from that, so looking after each seed makes no false winner more likely.
+is dropped early only for being too far from that, so looking after the first seed makes no false winner more likely.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from workloads.evaluation.power import POWER
 from workloads.search.trial import Trial, ranked
 
 FINALISTS = 3
-PROMISING = 0.5  # of its interval's margin, so about one standard error: the gain that earns a trial another seed
+PROMISING = 0.5  # of its interval's margin, so about one standard error: the gain that earns a trial the other seeds
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,28 @@ def confirm(
             wanted[new.name] = new
         return found
 
+    def gain_over(trial: Trial, turns: int) -> Finalist:
+        pairs = [(repeated(own, turn), repeated(trial, turn)) for turn in range(1, turns + 1)]
+        done = [(a, b) for a, b in pairs if a and b and a.status == b.status == "finished"]
+        gain = (
+            paired_by_seed(*(list(map(estimate, side)) for side in zip(*done, strict=True))).difference
+            if done
+            else None
+        )
+        is_sound = len(done) > 1 and all(b and b.status == "finished" for _, b in pairs)
+        return Finalist(trial, len(done), gain, won=is_sound and gain is not None and gain.low > 0)
+
     def judge(trial: Trial) -> Finalist:
-        before, after, gain = list[Estimate](), list[Estimate](), None
-        for turn in range(1, seeds + 1):
-            theirs, ours = repeated(own, turn), repeated(trial, turn)
-            if not (theirs and ours) or ours.status == "diverged":
-                break
-            if theirs.status == "finished":
-                before, after = [*before, estimate(theirs)], [*after, estimate(ours)]
-                gain = (paired := paired_by_seed(before, after)).difference
-                if gain.value <= PROMISING * _margin(paired.patients_only):
-                    break
-        else:
-            return Finalist(trial, len(after), gain, won=gain is not None and len(after) > 1 and gain.low > 0)
-        return Finalist(trial, len(after), gain, won=False)
+        """One fresh seed first. If that and the search's own seed both promise a gain, the rest, side by side."""
+        first, in_search = gain_over(trial, 1), (trial.score or 0) - (own.score or 0)
+        if first.gain:
+            goes_on = min(first.gain.value, in_search) > PROMISING * _margin(first.gain)
+        else:  # one is still to train, or diverged
+            goes_on = [(each := ended.get((n, 1))) and each.status for n in (0, trial.number)] == [
+                "diverged",
+                "finished",
+            ]
+        return gain_over(trial, seeds) if goes_on else first
 
     reseeded = repeated(own, 1)
     ahead = [each for each in ranked(trials) if each.status == "finished" and (each.score or 0) > (own.score or 0)]
@@ -75,7 +83,9 @@ def confirm(
     if reseeded and reseeded.status == "finished":
         gains.append(paired_by_seed([estimate(own)], [estimate(reseeded)]).difference)
     detectable = (1 + NormalDist().inv_cdf(POWER) / Z_95) * max(map(_margin, gains)) if gains else None
-    return Confirmation(finalists, tuple(wanted.values()), reseeded.score if reseeded else None, detectable)
+    # The study's own go first, since a finalist may be a branch of one of them, and would only wait for it.
+    in_order = sorted(wanted.values(), key=lambda each: bool(each.number))
+    return Confirmation(finalists, tuple(in_order), reseeded.score if reseeded else None, detectable)
 
 
 def repeat_of(trial: Trial, turn: int) -> Trial:
