@@ -84,7 +84,10 @@ class Search:
 
     def confirmation(self, trials: Sequence[Trial]) -> Confirmation:
         repeats = load_trials(self.folder, "repeats")
-        return confirm(trials, repeats, self.study.tune.seeds, lambda each: self.estimator(each.logits(self.folder)))
+        tune = self.study.tune
+        return confirm(
+            trials, repeats, tune.seeds, lambda each: self.estimator(each.logits(self.folder)), bool(tune.finding)
+        )
 
     def next_trial(self) -> Trial | None:
         """None if there is none to start, at least until a running one has ended."""

@@ -64,14 +64,14 @@ def pair_up(
     covered = [key for name in findings if (key := ("auc", name)) in reference]
     parts = ({("auc", MACRO): covered} if covered else {}) | {key: [key] for key in reference if key in arm}
     return {
-        name: _paired([reference[key] for key in keys], [arm[key] for key in keys], same_models)
+        name: _paired([reference[key] for key in keys], [arm[key] for key in keys], same_models, name[0] != "auc")
         for name, keys in parts.items()
     }
 
 
-def paired_by_seed(reference: Sequence[Estimate], arm: Sequence[Estimate]) -> Paired:
+def paired_by_seed(reference: Sequence[Estimate], arm: Sequence[Estimate], is_rate: bool = False) -> Paired:
     """Of one measure, where each of the arm's runs has the seed of the reference's run beside it."""
-    return _paired([Measure(reference)], [Measure(arm)], by_seed=True)
+    return _paired([Measure(reference)], [Measure(arm)], by_seed=True, is_rate=is_rate)
 
 
 def paired_t_test(
@@ -93,7 +93,7 @@ def _mean_influence(samples: Sequence[Sample], outcome: int, patients: np.ndarra
     return np.mean(pulls, axis=0)
 
 
-def _paired(reference: Sequence[Measure], arm: Sequence[Measure], by_seed: bool) -> Paired:
+def _paired(reference: Sequence[Measure], arm: Sequence[Measure], by_seed: bool, is_rate: bool) -> Paired:
     """Of the mean of some measures: one, or the findings of a macro AUC."""
     before, after = _pooled(reference), _pooled(arm)
     unpaired = subtract(after.mean, before.mean)
@@ -103,7 +103,7 @@ def _paired(reference: Sequence[Measure], arm: Sequence[Measure], by_seed: bool)
     freedom, resampled = _sum(parts or [(0, 1)])[1], float(np.nanvar(unpaired.draws))
     if after.influence is None or before.influence is None:
         # Half a patient more in each discordant cell (Agresti and Min), for rates that hardly ever differ.
-        tested = resampled = resampled + 1 / patients**2
+        tested = resampled = resampled + is_rate / patients**2
         p_delong = None
     else:
         tested = float(np.square(after.influence - before.influence).sum())

@@ -39,9 +39,13 @@ class Confirmation:
 
 
 def confirm(
-    trials: Sequence[Trial], repeats: Sequence[Trial], seeds: int, estimate: Callable[[Trial], Estimate]
+    trials: Sequence[Trial],
+    repeats: Sequence[Trial],
+    seeds: int,
+    estimate: Callable[[Trial], Estimate],
+    is_rate: bool = False,
 ) -> Confirmation:
-    """As far as these repeats go. `estimate` gives a finished trial's objective."""
+    """As far as these repeats go. `estimate` gives a finished trial's objective, which is an AUC or a rate."""
     if len(trials) < 2 or (own := trials[0]).status != "finished":
         return Confirmation()
     ended = {(each.number, each.repeat): each for each in repeats if each.status in ("finished", "diverged")}
@@ -53,14 +57,14 @@ def confirm(
             wanted[new.name] = new
         return found
 
+    def gain_of(pairs: Sequence[tuple[Trial, Trial]]) -> Interval:
+        before, after = (list(map(estimate, side)) for side in zip(*pairs, strict=True))
+        return paired_by_seed(before, after, is_rate).difference
+
     def gain_over(trial: Trial, turns: int) -> Finalist:
         pairs = [(repeated(own, turn), repeated(trial, turn)) for turn in range(1, turns + 1)]
         done = [(a, b) for a, b in pairs if a and b and a.status == b.status == "finished"]
-        gain = (
-            paired_by_seed(*(list(map(estimate, side)) for side in zip(*done, strict=True))).difference
-            if done
-            else None
-        )
+        gain = gain_of(done) if done else None
         is_sound = len(done) > 1 and all(b and b.status == "finished" for _, b in pairs)
         return Finalist(trial, len(done), gain, won=is_sound and gain is not None and gain.low > 0)
 
@@ -70,18 +74,16 @@ def confirm(
         if first.gain:
             goes_on = min(first.gain.value, in_search) > PROMISING * _margin(first.gain)
         else:  # one is still to train, or diverged
-            goes_on = [(each := ended.get((n, 1))) and each.status for n in (0, trial.number)] == [
-                "diverged",
-                "finished",
-            ]
+            theirs, ours = repeated(own, 1), repeated(trial, 1)
+            goes_on = bool(theirs and ours and ours.status == "finished")
         return gain_over(trial, seeds) if goes_on else first
 
     reseeded = repeated(own, 1)
     ahead = [each for each in ranked(trials) if each.status == "finished" and (each.score or 0) > (own.score or 0)]
     finalists = tuple(map(judge, ahead[:FINALISTS]))
-    gains = [each.gain for each in finalists if each.gain]
+    gains = [each.gain for each in finalists if each.gain and each.gain.value]  # else it is the same model
     if reseeded and reseeded.status == "finished":
-        gains.append(paired_by_seed([estimate(own)], [estimate(reseeded)]).difference)
+        gains.append(gain_of([(own, reseeded)]))
     detectable = (1 + NormalDist().inv_cdf(POWER) / Z_95) * max(map(_margin, gains)) if gains else None
     # The study's own go first, since a finalist may be a branch of one of them, and would only wait for it.
     in_order = sorted(wanted.values(), key=lambda each: bool(each.number))

@@ -77,11 +77,11 @@ def _effects(
         (present, before, _), (_, after, _) = (estimator.cell(each, centre, finding) for each in both)
         cut = np.quantile(before[~present], estimator.objective.settings.specificity, method="inverted_cdf")
         own, raised = (float((scores[~present] <= cut).mean()) for scores in (before, after))
-        moved = _change(*(estimator.sensitivity(each, centre, finding, raised) for each in both))
+        moved = _change(*(estimator.sensitivity(each, centre, finding, raised) for each in both), is_rate=True)
         others = _change(*(estimator.auc(each, [centre], rest) for each in both))
         assert moved
         yield Effect(trial, control, centre, auc, others, float((before[present] > cut).mean()), (own, raised), moved)
 
 
-def _change(before: Estimate | None, after: Estimate | None) -> Paired | None:
-    return paired_by_seed([before], [after]) if before and after else None
+def _change(before: Estimate | None, after: Estimate | None, is_rate: bool = False) -> Paired | None:
+    return paired_by_seed([before], [after], is_rate) if before and after else None
