@@ -15,6 +15,7 @@ from workloads.search.trial import Trial, ranked
 
 FINALISTS = 3
 PROMISING = 0.5  # of its interval's margin, so about one standard error: the gain that earns a trial the other seeds
+HURDLES = 1.3  # on the detectable gain, by simulation: a winner must also lead the search and pass the first seed
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def confirm(
     gains = [each.gain for each in finalists if each.gain and each.gain.value]  # else it is the same model
     if reseeded and reseeded.status == "finished":
         gains.append(gain_of([(own, reseeded)]))
-    detectable = (1 + NormalDist().inv_cdf(POWER) / Z_95) * max(map(_margin, gains)) if gains else None
+    detectable = HURDLES * (1 + NormalDist().inv_cdf(POWER) / Z_95) * max(map(_margin, gains)) if gains else None
     # The study's own go first, since a finalist may be a branch of one of them, and would only wait for it.
     in_order = sorted(wanted.values(), key=lambda each: bool(each.number))
     return Confirmation(finalists, tuple(in_order), reseeded.score if reseeded else None, detectable)
