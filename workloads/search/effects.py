@@ -72,16 +72,17 @@ def _effects(
 ) -> Iterator[Effect]:
     both, rest = (logits(control), logits(trial)), [name for name in estimator.objective.findings if name != finding]
     for centre in estimator.centres:
-        if not (auc := _change(*(estimator.auc(each, [centre], [finding]) for each in both))):
+        if not (auc := _change([estimator.auc(each, [centre], [finding]) for each in both])):
             continue
         (present, before, _), (_, after, _) = (estimator.cell(each, centre, finding) for each in both)
         cut = np.quantile(before[~present], estimator.objective.settings.specificity, method="inverted_cdf")
         own, raised = (float((scores[~present] <= cut).mean()) for scores in (before, after))
-        moved = _change(*(estimator.sensitivity(each, centre, finding, raised) for each in both), is_rate=True)
-        others = _change(*(estimator.auc(each, [centre], rest) for each in both))
+        moved = _change([estimator.sensitivity(each, centre, finding, raised) for each in both], is_rate=True)
+        others = _change([estimator.auc(each, [centre], rest) for each in both])
         assert moved
         yield Effect(trial, control, centre, auc, others, float((before[present] > cut).mean()), (own, raised), moved)
 
 
-def _change(before: Estimate | None, after: Estimate | None, is_rate: bool = False) -> Paired | None:
+def _change(both: Sequence[Estimate | None], is_rate: bool = False) -> Paired | None:
+    before, after = both
     return paired_by_seed([before], [after], is_rate) if before and after else None
