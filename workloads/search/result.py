@@ -107,6 +107,8 @@ class SearchResult:
 
 def _on_fresh_seeds(finalist: Finalist) -> str:
     assert finalist.gain
+    if finalist.seeds == 1:  # its interval would leave out the luck of seeds
+        return f"It gained {finalist.gain.value:+.3f} on one fresh seed, and was not clearly ahead on both seeds."
     return f"On {counted(finalist.seeds, 'fresh seed')}, its gain was {with_interval(finalist.gain, '+.3f')}."
 
 
