@@ -117,7 +117,8 @@ def _to_resume(search: Search) -> list[Trial]:
     controls = {0, *(control_of(trial, every).number for trial in every if trial.raises)}
     needed = (each for each in every if each.repeat or each.raises or each.number in controls)
     lost = [each for each in needed if each.status == "finished" and not each.logits_file(search.folder).exists()]
-    return [replace(trial, status="running") for trial in every if trial in lost or trial in unfinished([trial])]
+    names = {trial.name for trial in (*lost, *unfinished(every))}
+    return [trial for trial in every if trial.name in names]
 
 
 def _conclude(search: Search) -> SearchResult:

@@ -89,9 +89,8 @@ class Halving(ASHAScheduler):
     def __init__(self, trials: list[Trial]) -> None:
         super().__init__("percent", "objective", "max", 99, FIRST_RUNG, KEPT_AT_A_RUNG, stop_last_trials=False)
         self._epochs_told, self._own_percent = Counter[str](), 100.0
-        self._passed = Counter(
-            {trial.number: len(trial.scores) for trial in unfinished(trials)}
-        )  # are not judged again
+        # The epochs of earlier launches are not judged again.
+        self._passed = Counter({trial.number: len(trial.scores) for trial in unfinished(trials)})
         for trial in trials:
             if trial.status in ("finished", "stopped"):
                 earlier: Any = SimpleNamespace(trial_id=f"earlier-{trial.number}")

@@ -51,6 +51,7 @@ def confirm(
         return Confirmation()
     ended = {(each.number, each.repeat): each for each in repeats if each.status in ("finished", "diverged")}
     wanted: dict[str, Trial] = {}
+    estimates: dict[str, Estimate] = {}  # every finalist meets the same runs of the study's own settings
 
     def repeated(trial: Trial, turn: int) -> Trial | None:
         if not (found := ended.get((trial.number, turn))):
@@ -59,7 +60,8 @@ def confirm(
         return found
 
     def gain_of(pairs: Sequence[tuple[Trial, Trial]]) -> Interval:
-        before, after = (list(map(estimate, side)) for side in zip(*pairs, strict=True))
+        estimates.update({each.name: estimate(each) for pair in pairs for each in pair if each.name not in estimates})
+        before, after = ([estimates[each.name] for each in side] for side in zip(*pairs, strict=True))
         return paired_by_seed(before, after, is_rate).difference
 
     def gain_over(trial: Trial, turns: int) -> Finalist:
